@@ -1,0 +1,226 @@
+"""The benchmark cases on PyTorch with CUDA. Arguments are parts of case names."""
+
+from __future__ import annotations
+
+import json
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+try:
+    import torch
+    from torch import Tensor
+except (ImportError, OSError) as missing:
+    sys.exit(f"cannot import PyTorch: {missing}")
+
+DEVICE = "cuda"
+# An idle card lowers its clocks and needs most of a second under load to raise them.
+WARM_UP_SECONDS = 0.75
+MIN_SAMPLING_SECONDS = 0.15
+MIN_SAMPLES = 9
+# Launches of a large kernel for each timed wait, so that the wait's own cost is spread thin.
+LAUNCHES = 10
+CHAIN_STEPS = 2000
+SMALL = 1024
+ROWS, COLUMNS = 32768, 4096
+MATMUL_SIZE = 4096
+SAMPLED_ROWS = 16
+WRONG_USAGE = 2
+
+
+@dataclass(frozen=True)
+class Work:
+    """`launch` starts `units` of work. `error` runs the work afresh and checks it."""
+
+    launch: Callable[[], object]
+    units: int
+    error: Callable[[], float]
+
+
+def random(*shape: int, half: bool = False) -> Tensor:
+    dtype = torch.float16 if half else torch.float32
+    return torch.empty(shape, dtype=dtype, device=DEVICE).uniform_(-1, 1)
+
+
+def host(tensor: Tensor) -> Tensor:
+    return tensor.cpu().double()
+
+
+def sample(tensor: Tensor) -> Tensor:
+    """Rows spread from the first to the last, on the host."""
+    last = len(tensor) - 1
+    return host(tensor[[last * i // (SAMPLED_ROWS - 1) for i in range(SAMPLED_ROWS)]])
+
+
+def relative_error(found: Tensor, expected: Tensor) -> float:
+    return float((host(found) - host(expected)).norm() / host(expected).norm())
+
+
+def large(operation: Callable[[], Tensor], expected_sample: Callable[[], Tensor]) -> Work:
+    """A large kernel. `expected_sample` computes the sample of its output on the host."""
+
+    def launch() -> None:
+        for _ in range(LAUNCHES):
+            operation()
+
+    return Work(launch, LAUNCHES, lambda: relative_error(sample(operation()), expected_sample()))
+
+
+def graphed(launch: Callable[[], object]) -> Callable[[], object]:
+    """Captures `launch` as a CUDA graph and returns its replay."""
+    # Lazy initialisation is not allowed during a capture, so it has to be over.
+    launch()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        launch()
+    replay: Callable[[], object] = graph.replay
+    return replay
+
+
+def chain(steps: int, *, replayed: bool = False) -> Work:
+    x, y = random(SMALL), random(SMALL)
+    start = x.clone()
+
+    def eager() -> None:
+        for _ in range(steps):
+            x.add_(y)
+
+    launch = graphed(eager) if replayed else eager
+
+    def error() -> float:
+        x.copy_(start)
+        launch()
+        # Rounding each step as the device does leaves no noise in which a lost launch could hide.
+        expected, step = start.cpu(), y.cpu()
+        for _ in range(steps):
+            expected = expected + step
+        return relative_error(x, expected)
+
+    return Work(launch, steps, error)
+
+
+def transfer(*, upload: bool) -> Work:
+    on_device = random(ROWS, COLUMNS)
+    pinned = torch.empty((ROWS, COLUMNS), pin_memory=True).copy_(on_device)
+    source, target = (pinned, on_device) if upload else (on_device, pinned)
+    target.zero_()
+    return Work(
+        lambda: target.copy_(source, non_blocking=True),
+        1,
+        lambda: relative_error(sample(target), sample(source)),
+    )
+
+
+def add() -> Work:
+    a, b = random(ROWS, COLUMNS), random(ROWS, COLUMNS)
+    return large(lambda: a + b, lambda: sample(a) + sample(b))
+
+
+def total() -> Work:
+    # Positive terms, because the relative error of a sum that cancels is a matter of luck.
+    x = random(ROWS * COLUMNS).abs_()
+
+    def expected() -> Tensor:
+        return torch.stack([part.double().sum() for part in x.cpu().split(2**20)]).sum()
+
+    return large(lambda: x.sum().view(1), lambda: sample(expected().view(1)))
+
+
+def by_row(operation: Callable[[Tensor], Tensor]) -> Work:
+    x = random(ROWS, COLUMNS)
+    return large(lambda: operation(x), lambda: operation(sample(x)))
+
+
+def transpose() -> Work:
+    x = random(ROWS, COLUMNS)
+    return large(lambda: x.t().contiguous(), lambda: sample(x.t()))
+
+
+def matvec() -> Work:
+    matrix, vector = random(16384, 4096, half=True), random(4096, half=True)
+    return large(lambda: matrix @ vector, lambda: sample(matrix) @ host(vector))
+
+
+def matmul(*, half: bool) -> Work:
+    a = random(MATMUL_SIZE, MATMUL_SIZE, half=half)
+    b = random(MATMUL_SIZE, MATMUL_SIZE, half=half).t()
+    return large(lambda: a @ b, lambda: sample(a) @ host(b))
+
+
+CASES: dict[str, Callable[[], Work]] = {
+    "dispatch-chain": partial(chain, CHAIN_STEPS),
+    "dispatch-replay": partial(chain, CHAIN_STEPS, replayed=True),
+    "round-trip": partial(chain, 1),
+    "upload": partial(transfer, upload=True),
+    "download": partial(transfer, upload=False),
+    "add-f32": add,
+    "sum-f32": total,
+    "softmax-f32": partial(by_row, lambda x: x.softmax(-1)),
+    "layer-norm-f32": partial(by_row, lambda x: torch.nn.functional.layer_norm(x, (COLUMNS,))),
+    "transpose-f32": transpose,
+    "matvec-f16": matvec,
+    "matmul-f16": partial(matmul, half=True),
+    "matmul-f32": partial(matmul, half=False),
+}
+
+
+def median_seconds(work: Work) -> float:
+    # Waiting on the stream skips the device switch that torch.cuda.synchronize does in Python.
+    wait = torch.cuda.current_stream().synchronize
+
+    def timed(min_seconds: float, min_count: int) -> list[float]:
+        samples: list[float] = []
+        deadline = time.perf_counter() + min_seconds
+        while len(samples) < min_count or time.perf_counter() < deadline:
+            start = time.perf_counter()
+            work.launch()
+            wait()
+            samples.append(time.perf_counter() - start)
+        return samples
+
+    # The first call may load a library, during which the card is idle.
+    timed(0, 1)
+    timed(WARM_UP_SECONDS, 1)
+    return statistics.median(timed(MIN_SAMPLING_SECONDS, MIN_SAMPLES)) / work.units
+
+
+def measure(name: str) -> dict[str, float | None]:
+    work = CASES[name]()
+    seconds = median_seconds(work)
+    error = work.error()
+    return {"seconds": seconds, "error": error if math.isfinite(error) else None}
+
+
+def main() -> int:
+    filters = [part for argument in sys.argv[1:] for part in argument.split(",") if part]
+    names = [name for name in CASES if not filters or any(part in name for part in filters)]
+    if not names:
+        print(f"no case matches {', '.join(filters)}\ncases: {', '.join(CASES)}", file=sys.stderr)
+        return WRONG_USAGE
+    if not torch.cuda.is_available():
+        print(f"PyTorch {torch.__version__} finds no CUDA device", file=sys.stderr)
+        return 1
+    # The cases ask for true f32, and for f32 sums of f16 products.
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.set_grad_enabled(False)
+
+    device = torch.cuda.get_device_name()
+    cases, failures = {}, {}
+    for name in names:
+        try:
+            cases[name] = measure(name)
+        except Exception as error:  # One case's failure must not cost the others.
+            failures[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+    report = {"device": device, "cases": cases} | ({"failures": failures} if failures else {})
+    print(json.dumps(report))
+    return int(bool(failures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
