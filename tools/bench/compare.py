@@ -1,0 +1,61 @@
+"""Runs vkiln's benchmarks and its peers', and prints one table."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+
+from programs import measure
+from rows import PEERS, ROWS, VKILN
+from table import render
+from verdict import Reports, is_wrong
+
+INTERRUPTED = 130
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("filter", nargs="?", default="", metavar="FILTER", help="comma-separated parts of names")
+    add("--bin", type=Path, metavar="DIR", help="use prebuilt vkiln, raw-vulkan and wgpu-peer")
+    add("--json", type=Path, metavar="FILE", help="also write all raw results")
+    add("--skip", action="append", default=[], choices=PEERS, help="leave a peer out; repeatable")
+    arguments = parser.parse_args()
+    # Checked now, because a mistake found after the run would cost its results.
+    if arguments.bin and not arguments.bin.is_dir():
+        parser.error(f"--bin: {arguments.bin} is not a folder")
+    if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
+        parser.error(f"--json: {arguments.json} is not a file name in an existing folder")
+    return arguments
+
+
+def write_json(path: Path, reports: Reports) -> None:
+    """Writes each program's own output and its problems. The file appears whole or not at all."""
+    content = {name: {"output": r.raw, "problems": r.problems} for name, r in reports.items()}
+    partial = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def main() -> int:
+    """Returns 1 if vkiln failed or was wrong. A missed target or a missing peer is no failure."""
+    arguments = parse_arguments()
+    filters = [part.strip() for part in arguments.filter.split(",") if part.strip()]
+    programs = [VKILN, *(peer for peer in PEERS if peer not in arguments.skip)]
+    try:
+        reports = measure(programs, arguments.bin, filters)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    print(render(reports))
+    if arguments.json:
+        try:
+            write_json(arguments.json, reports)
+        except OSError as error:
+            print(f"cannot write {arguments.json}: {error.strerror}", file=sys.stderr)
+            return 1
+    ours = reports[VKILN]
+    return int(bool(ours.problems) or not ours.cases or any(is_wrong(r, reports) for r in ROWS))

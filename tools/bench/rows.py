@@ -1,0 +1,111 @@
+"""The cases as data: unit, reference, target and stated baselines."""
+
+from dataclasses import dataclass
+
+VKILN = "vkiln"
+RAW = "raw-vulkan"
+WGPU = "wgpu"
+TORCH = "pytorch"
+PEERS = (RAW, WGPU, TORCH)
+
+STATED_DEVICE = "H200"
+# An H100 has an H200's arithmetic and less bandwidth, so the ratio there does not flatter vkiln.
+# On any other device it would say nothing.
+STATED_COMPARABLE = ("H200", "H100")
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A time, or a rate. `scale` is the figure of a case that takes one second."""
+
+    name: str
+    scale: float
+    is_rate: bool = False
+
+    def figure(self, seconds: float) -> float:
+        return self.scale / seconds if self.is_rate else self.scale * seconds
+
+    def seconds(self, figure: float) -> float:
+        return self.scale / figure if self.is_rate else figure / self.scale
+
+
+@dataclass(frozen=True)
+class Stated:
+    """A figure in its row's unit, taken on STATED_DEVICE and not measured by this tool."""
+
+    name: str
+    figure: float
+
+
+@dataclass(frozen=True)
+class Row:
+    """One case. `target` is how many times as fast as `reference` vkiln should be."""
+
+    name: str
+    unit: Unit
+    max_error: float
+    reference: str | Stated
+    target: float
+    stated_vulkan: tuple[Stated, ...] = ()
+
+
+MICROSECONDS = Unit("µs", 1e6)
+MILLISECONDS = Unit("ms", 1e3)
+IMAGES = Unit("images/s", 1, is_rate=True)
+MATMUL = Unit("TFLOP/s", 2 * 4096**3 / 1e12, is_rate=True)
+
+
+def passes(count: int) -> Unit:
+    """The bandwidth of a case that moves 512 MiB `count` times."""
+    return Unit("GB/s", count * 2**29 / 1e9, is_rate=True)
+
+
+EXACT = 0.0
+# Below what one lost dispatch of 2,000 (5e-4) or TF32 inputs (3e-4) would give.
+F32 = 1e-4
+F16 = 5e-3
+F16_NETWORK = 3e-2
+# Quantisation at quality 75, if the reference is the original photo.
+JPEG = 1e-1
+
+
+def ggml(figure: float) -> Stated:
+    return Stated("ggml", figure)
+
+
+def burn(figure: float) -> Stated:
+    return Stated("Burn", figure)
+
+
+def tcnn(figure: float) -> Stated:
+    return Stated("tiny-cuda-nn", figure)
+
+
+ROWS = (
+    Row("dispatch-chain", MICROSECONDS, F32, RAW, 0.75, (ggml(5.7),)),
+    Row("dispatch-replay", MICROSECONDS, F32, RAW, 0.9),
+    Row("round-trip", MICROSECONDS, F32, RAW, 0.7, (burn(42),)),
+    Row("upload", passes(1), EXACT, RAW, 0.9),
+    Row("download", passes(1), EXACT, RAW, 0.9),
+    Row("add-f32", passes(3), F32, TORCH, 0.95, (ggml(2620),)),
+    Row("sum-f32", passes(1), F32, TORCH, 0.9, (burn(2570),)),
+    Row("softmax-f32", passes(2), F32, TORCH, 1.3, (ggml(1780),)),
+    Row("layer-norm-f32", passes(2), F32, TORCH, 1.1),
+    Row("transpose-f32", passes(2), EXACT, TORCH, 2.5),
+    Row("matvec-f16", MILLISECONDS, F16, TORCH, 0.85),
+    Row("matmul-f16", MATMUL, F16, TORCH, 0.45, (ggml(267), burn(116))),
+    Row("matmul-f32", MATMUL, F32, TORCH, 0.75, (burn(20),)),
+    Row("conv-f16", MILLISECONDS, F16, TORCH, 0.4, (ggml(0.170), burn(0.274))),
+    Row("attention-f16", MILLISECONDS, F16, TORCH, 0.5, (ggml(0.747),)),
+    Row("minilm-1", MILLISECONDS, F16_NETWORK, TORCH, 1),
+    Row("minilm-64", MILLISECONDS, F16_NETWORK, TORCH, 1.3),
+    Row("resnet50-1", MILLISECONDS, F16_NETWORK, TORCH, 1, (Stated("ncnn", 2.63),)),
+    Row("resnet50-64", MILLISECONDS, F16_NETWORK, TORCH, 0.8),
+    Row("jpeg-224", IMAGES, JPEG, TORCH, 20),
+    Row("jpeg-1080p", IMAGES, JPEG, TORCH, 3),
+    Row("jpeg-4k", IMAGES, JPEG, TORCH, 2),
+    Row("field-train-2d", MILLISECONDS, F16_NETWORK, tcnn(0.77), 1.2),
+    Row("field-infer-2d", MILLISECONDS, F16_NETWORK, tcnn(0.33), 1),
+    Row("field-train-3d", MILLISECONDS, F16_NETWORK, tcnn(0.89), 1),
+    Row("field-infer-3d", MILLISECONDS, F16_NETWORK, tcnn(0.64), 1),
+)
