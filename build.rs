@@ -1,0 +1,45 @@
+//! Embeds the committed SPIR-V and generates one Rust struct for each built-in kernel.
+
+#[path = "build/manifest.rs"]
+mod manifest;
+#[path = "build/registry.rs"]
+mod registry;
+#[allow(dead_code, unused_imports, reason = "the build needs only the reflection")]
+#[path = "src/runtime/spirv/mod.rs"]
+mod spirv;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+fn main() {
+    println!("cargo::rerun-if-changed=shaders");
+    if let Err(message) = generate() {
+        println!("cargo::error={message}");
+    }
+}
+
+fn generate() -> Result<(), String> {
+    let folder = |name| env::var_os(name).map(PathBuf::from).ok_or(format!("{name} is not set"));
+    let root = folder("CARGO_MANIFEST_DIR")?.join("shaders");
+    let listed = fs::read_to_string(root.join(manifest::PATH)).unwrap_or_default();
+    let sources = manifest::sources(&root).map_err(|e| format!("reading shaders/: {e}"))?;
+    if let Some(stale) = sources.iter().find(|s| !listed.lines().any(|line| line == s.line())) {
+        return Err(format!(
+            "shaders/{} has changed since it was compiled; run `make shaders`",
+            stale.path
+        ));
+    }
+
+    let mut code = String::new();
+    for source in &sources {
+        if source.path == "include/codes.glsl" {
+            code += &registry::codes(&source.text);
+        }
+        let modules: Vec<_> = source.modules().into_iter().map(|m| root.join(m.path)).collect();
+        if let Some(stem) = Path::new(&source.path).file_stem().filter(|_| !modules.is_empty()) {
+            code += &registry::kernel(&stem.to_string_lossy(), &modules)
+                .map_err(|e| format!("shaders/{}: {e}", source.path))?;
+        }
+    }
+    fs::write(folder("OUT_DIR")?.join("kernels.rs"), code).map_err(|e| e.to_string())
+}

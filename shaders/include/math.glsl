@@ -1,0 +1,124 @@
+// Float functions with C's results at the edges, where GLSL's own promise nothing. Drivers may
+// assume that no float is NaN or infinite, so those are told from their bits.
+
+const uint SIGN_BIT = 0x80000000u, INFINITY_BITS = 0x7f800000u, NAN_BITS = 0x7fc00000u;
+#define INFINITY uintBitsToFloat(INFINITY_BITS)
+#define NAN uintBitsToFloat(NAN_BITS)
+const float SMALLEST_NORMAL = 1.17549435e-38, LARGEST = 3.40282347e38, LN_2 = 0.693147181;
+
+uint magnitude_bits(float x) { return floatBitsToUint(x) & ~SIGN_BIT; }
+bool is_nan(float x) { return magnitude_bits(x) > INFINITY_BITS; }
+bool is_infinite(float x) { return magnitude_bits(x) == INFINITY_BITS; }
+bool is_negative(float x) { return floatBitsToUint(x) >= SIGN_BIT; }
+
+float with_sign_of(float x, float source) {
+    return uintBitsToFloat(magnitude_bits(x) | (floatBitsToUint(source) & SIGN_BIT));
+}
+
+float maximum(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : max(a, b); }
+float minimum(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : min(a, b); }
+
+float exp_c(float x) {
+    return is_nan(x) ? x : x > 88.72284 ? INFINITY : x < -104.0 ? 0.0 : exp(x);
+}
+
+// A positive, finite float as mantissa · 2^(exponent - 150), with the mantissa's bit 23 set.
+void split_float(uint bits, out uint mantissa, out int exponent) {
+    int shift = max(23 - findMSB(bits), 0);
+    mantissa = ((bits << shift) & 0x7fffff) | 0x800000;
+    exponent = max(int(bits >> 23), 1) - shift;
+}
+
+// GLSL's log has an absolute error bound near 1, so it loses all relative accuracy there.
+float log_c(float x) {
+    if (magnitude_bits(x) == 0) return -INFINITY;
+    if (is_negative(x)) return NAN;
+    if (magnitude_bits(x) >= INFINITY_BITS) return x;
+    uint mantissa;
+    int exponent;
+    split_float(floatBitsToUint(x), mantissa, exponent);
+    // With m between 1/√2 and √2, log m = 2 atanh((m - 1) / (m + 1)) converges in five terms.
+    bool high = mantissa > 0xb504f3;
+    int one = high ? 1 << 24 : 1 << 23;
+    float s = float(int(mantissa) - one) / float(int(mantissa) + one), z = s * s;
+    float series = 2.0 + z * (2.0 / 3.0 + z * (2.0 / 5.0 + z * (2.0 / 7.0 + z * (2.0 / 9.0))));
+    return float(exponent - (high ? 126 : 127)) * LN_2 + s * series;
+}
+
+float sqrt_c(float x) {
+    if (magnitude_bits(x) == 0 || floatBitsToUint(x) == INFINITY_BITS) return x;
+    return is_negative(x) || is_nan(x) ? NAN : sqrt(x);
+}
+
+float rsqrt_c(float x) {
+    if (magnitude_bits(x) == 0) return with_sign_of(INFINITY, x);
+    return is_negative(x) || is_nan(x) ? NAN : is_infinite(x) ? 0.0 : inversesqrt(x);
+}
+
+float pow_c(float x, float y) {
+    if (magnitude_bits(y) == 0 || floatBitsToUint(x) == floatBitsToUint(1.0)) return 1.0;
+    if (is_nan(x) || is_nan(y)) return NAN;
+    float base = abs(x), count = abs(y);
+    if (is_infinite(y)) return base == 1.0 ? 1.0 : (base > 1.0) != is_negative(y) ? INFINITY : 0.0;
+    bool whole = floor(y) == y, odd = whole && floor(y * 0.5) != y * 0.5;
+    float size = 1.0;
+    if (magnitude_bits(x) == 0 || is_infinite(x)) {
+        size = is_infinite(x) != is_negative(y) ? INFINITY : 0.0;
+    } else if (is_negative(x) && !whole) {
+        return NAN;
+    } else if (whole && count < 16.0) {
+        // By squaring, so that small powers of small integers are exact.
+        if (is_negative(y)) base = 1.0 / base;
+        UNROLLED(bit, 4) {
+            if (((uint(count) >> bit) & 1) != 0) size *= base;
+            base *= base;
+        }
+    } else {
+        size = exp_c(y * log_c(base));
+    }
+    return odd ? with_sign_of(size, x) : size;
+}
+
+// Exact, by long division of the mantissas: x - y·trunc(x / y) is wrong when the quotient rounds.
+float fmod_c(float x, float y) {
+    uint a = magnitude_bits(x), b = magnitude_bits(y);
+    if (a >= INFINITY_BITS || b > INFINITY_BITS || b == 0) return NAN;
+    if (a < b) return x;
+    uint rest, divisor;
+    int high, low;
+    split_float(a, rest, high);
+    split_float(b, divisor, low);
+    rest %= divisor;
+    for (int left = high - low; left > 0; left -= 8) rest = (rest << min(left, 8)) % divisor;
+    int shift = 23 - findMSB(rest), exponent = low - shift;
+    uint normal = (rest << shift) + (uint(exponent - 1) << 23);
+    uint bits = rest == 0 ? 0 : exponent >= 1 ? normal : (rest << shift) >> (1 - exponent);
+    return with_sign_of(uintBitsToFloat(bits), x);
+}
+
+float sigmoid(float x) {
+    float small = exp_c(-abs(x));
+    return (is_negative(x) ? small : 1.0) / (1.0 + small);
+}
+
+float tanh_c(float x) {
+    float z = x * x;
+    float series = 1.0 + z * (-1.0 / 3.0 + z * (2.0 / 15.0 + z * (-17.0 / 315.0 + z * (62.0 / 2835.0))));
+    float small = exp_c(-2.0 * abs(x));
+    return is_nan(x) ? x : abs(x) < 0.3 ? x * series : with_sign_of((1.0 - small) / (1.0 + small), x);
+}
+
+// x · gate, which is 0 and not NaN for x = -∞.
+float gated(float x, float gate) { return magnitude_bits(gate) == 0 ? 0.0 : x * gate; }
+
+// The normal distribution's tail comes from Abramowitz and Stegun's 7.1.26, good to 1.5e-7 in erfc.
+float gelu(float x) {
+    float z = min(abs(x), 16.0) * 0.707106781, t = 1.0 / (1.0 + 0.3275911 * z);
+    float terms = 0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)));
+    float tail = 0.5 * t * terms * exp_c(-z * z);
+    return is_nan(x) ? x : gated(x, is_negative(x) ? tail : 1.0 - tail);
+}
+
+float gelu_tanh(float x) {
+    return gated(x, sigmoid(1.595769122 * x * (1.0 + 0.044715 * x * x)));
+}

@@ -1,0 +1,17 @@
+// What every built-in kernel starts with.
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_buffer_reference_uvec2 : require
+#extension GL_EXT_control_flow_attributes : require
+#ifdef NARROW
+#extension GL_EXT_shader_8bit_storage : require
+#extension GL_EXT_shader_16bit_storage : require
+#endif
+
+#include "include/codes.glsl"
+
+// A kernel's arguments. The launcher reads from `readonly` which ones the kernel writes.
+layout(buffer_reference, buffer_reference_align = 4) readonly buffer In { uint words[]; };
+layout(buffer_reference, buffer_reference_align = 4) buffer Out { uint words[]; };
+
+// A loop whose count is known once the constants are set, and which the driver must flatten.
+#define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < (count); i++)

@@ -1,0 +1,24 @@
+//! Files that appear whole or not at all.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::{Error, Result};
+
+/// Writes a temporary file beside `path` and renames it into place.
+pub(crate) fn write_atomically(
+    path: &Path,
+    contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let write = || {
+        let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        // `make_in` keeps the permissions that any new file gets; temporary files are private.
+        let file = tempfile::Builder::new().make_in(folder, |p| std::fs::File::create_new(p))?;
+        let mut writer = BufWriter::new(file);
+        contents(&mut writer)?;
+        writer.into_inner()?.persist(path)?;
+        Ok(())
+    };
+    write().map_err(|e: io::Error| Error::Io { path: path.to_owned(), source: Arc::new(e) })
+}

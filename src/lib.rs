@@ -1,0 +1,43 @@
+//! A Vulkan compute runtime for ML frameworks: CUDA's way of working, on any GPU, with nothing to
+//! install but a driver.
+//!
+//! ```
+//! use vkiln::Tensor;
+//!
+//! let context = vkiln::context()?;
+//! let a = Tensor::from_slice(&context, &[1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
+//! let b = a.matmul(&a.t()?)?.sub(10.0)?.relu()?;
+//! assert_eq!(b.to_vec::<f32>()?, [0.0, 1.0, 1.0, 15.0]);
+//! # Ok::<(), vkiln::Error>(())
+//! ```
+//!
+//! Calls record work and return. vkiln batches it, places the barriers, and waits only where a
+//! result is read.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Pick a device | [`context()`], [`Adapter`], [`Context`], [`ContextConfig`] |
+//! | Hold data | [`Buffer`], [`PinnedBuffer`], [`Image`], [`Tensor`] |
+//! | Compute | the methods of [`Tensor`], or your own shader as a [`Kernel`] |
+//! | See where time and memory go | [`Context::start_profiling`], [`Context::memory_stats`] |
+#![deny(unsafe_code)]
+
+mod error;
+mod file;
+mod ops;
+mod runtime;
+mod tensor;
+#[cfg(test)]
+mod tests;
+mod vk;
+
+pub use error::{Error, Result};
+pub use half::f16;
+pub use ops::{Axes, Operand};
+pub use runtime::{
+    Buffer, Constant, Context, ContextConfig, Dispatch, Image, Kernel, KernelBuilder, KernelTotal,
+    LabelGuard, MemoryStats, Params, PinnedBuffer, Profile, ProfileEntry, Resource, Sampler,
+    available, context, label,
+};
+pub use tensor::{DType, Element, Tensor};
+pub use vk::{Adapter, AdapterKind, AddressMode, Features, Filter, Format, Limits, MatrixShape};

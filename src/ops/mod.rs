@@ -1,0 +1,60 @@
+//! Operators, as methods of `Tensor`. Each family has a file or a folder.
+
+mod copy;
+mod elementwise;
+mod gather;
+mod matmul;
+mod norm;
+mod reduce;
+
+pub use elementwise::Operand;
+pub use reduce::Axes;
+
+use crate::runtime::Context;
+use crate::runtime::kernels::codes;
+use crate::tensor::{DType, Tensor};
+use crate::{Error, Result};
+
+/// The workgroup size of kernels that do not choose their own.
+fn local_size(context: &Context) -> u32 {
+    let limits = context.limits();
+    if limits.max_invocations.min(limits.max_local_size[0]) >= 256 { 256 } else { 128 }
+}
+
+/// How shaders name a type.
+fn type_code(dtype: DType) -> u32 {
+    match dtype {
+        DType::F32 => codes::TYPE_F32,
+        DType::F16 => codes::TYPE_F16,
+        DType::I32 => codes::TYPE_I32,
+        DType::U32 => codes::TYPE_U32,
+        DType::U8 | DType::Bool => codes::TYPE_U8,
+    }
+}
+
+/// The code for moving a type's bits untouched, which also lets types of one size share a pipeline.
+fn raw_type_code(dtype: DType) -> u32 {
+    match dtype.size() {
+        1 => codes::TYPE_U8,
+        2 => codes::TYPE_U16,
+        _ => codes::TYPE_U32,
+    }
+}
+
+fn check_float(operation: &str, tensor: &Tensor) -> Result<()> {
+    if tensor.dtype().is_float() {
+        return Ok(());
+    }
+    Err(Error::invalid(operation, format!("it takes floats, and got {tensor:?}; cast it first")))
+}
+
+/// An error unless the two have one type and one Context.
+fn check_alike(operation: &str, a: &Tensor, b: &Tensor) -> Result<()> {
+    if a.dtype() != b.dtype() {
+        return Err(Error::invalid(
+            operation,
+            format!("types differ: {a:?} and {b:?}; cast one first"),
+        ));
+    }
+    a.context().check_same(b.context(), operation)
+}

@@ -1,0 +1,167 @@
+//! The public handle to a device's pools, caches and work.
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::ContextConfig;
+use super::core::Core;
+use super::hazard::Stamp;
+use super::kernel::{Arg, Grid, kernels};
+use super::lane::Lane;
+use super::operation::Operation;
+use super::recording::Recording;
+use crate::Result;
+use crate::vk::{Adapter, Device, Features, Limits, MatrixShape, exit};
+
+/// A device at work: its queues, pools, caches and memory.
+///
+/// A `Context` is a cheap handle that any thread may use. Most programs need only the global one,
+/// from [`context()`](crate::context). Operations return once they are recorded, and take effect as
+/// if they ran in program order.
+///
+/// ```
+/// let context = vkiln::context()?;
+/// let x = vkiln::Tensor::from_slice(&context, &[1.0f32, 2.0, 3.0], [3])?;
+/// assert_eq!(x.mul(&x)?.to_vec::<f32>()?, [1.0, 4.0, 9.0]);
+/// # Ok::<(), vkiln::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Context(Arc<Owner>);
+
+/// Tears the core down when the last handle goes.
+struct Owner {
+    /// `None` only while it is dropped.
+    core: Option<Arc<Core>>,
+}
+
+impl Context {
+    /// A private Context, with pools and memory of its own.
+    pub fn new(adapter: &Adapter, config: ContextConfig) -> Result<Self> {
+        config.validate()?;
+        Self::on_device(adapter.open(config.disabled)?, config)
+    }
+
+    pub(crate) fn on_device(device: Arc<Device>, config: ContextConfig) -> Result<Self> {
+        let context = Self(Arc::new(Owner { core: Some(Core::new(device, config)?) }));
+        context.prepare_for_exit()?;
+        Ok(context)
+    }
+
+    /// Runs one tiny dispatch on each new adapter, and then registers the exit hook.
+    fn prepare_for_exit(&self) -> Result<()> {
+        static PREPARED: Mutex<Vec<Adapter>> = Mutex::new(Vec::new());
+        let mut prepared = PREPARED.lock();
+        if !prepared.contains(self.adapter()) {
+            kernels::Start { fault: Arg::FaultWord, code: 0 }
+                .launch(self, Grid::linear("start", 1, 1))?;
+            self.flush()?;
+            exit::register_hook();
+            prepared.push(self.adapter().clone());
+        }
+        Ok(())
+    }
+
+    /// The adapter that this Context runs on.
+    pub fn adapter(&self) -> &Adapter {
+        self.core().device.adapter()
+    }
+
+    /// The optional features that are on: the adapter's, less those that the configuration masks.
+    pub fn features(&self) -> Features {
+        self.core().device.features()
+    }
+
+    /// The limits that this Context keeps to.
+    pub fn limits(&self) -> &Limits {
+        &self.core().limits
+    }
+
+    /// The cooperative-matrix tiles that are on.
+    pub fn matrix_shapes(&self) -> &[MatrixShape] {
+        let on = self.features().contains(Features::COOPERATIVE_MATRIX);
+        if on { self.adapter().matrix_shapes() } else { &[] }
+    }
+
+    /// Submits all recorded work, waits for it and recycles what it used.
+    ///
+    /// This is always correct and never required: read-backs wait for what they need.
+    pub fn flush(&self) -> Result<()> {
+        self.core().finish_all()?;
+        self.core().take_fault()
+    }
+
+    /// Whether the device was lost, so that every call fails. A new Context gets a new device.
+    pub fn is_lost(&self) -> bool {
+        self.core().health.check().is_err()
+    }
+
+    pub(crate) fn core(&self) -> &Core {
+        self.0.core.as_ref().expect("the core lives as long as its owner")
+    }
+
+    /// The lane that the calling thread's operations go to.
+    pub(crate) fn lane(&self) -> &Lane {
+        self.core().lane(0)
+    }
+
+    /// Adds an operation to the calling thread's line of work.
+    pub(crate) fn enqueue(
+        &self,
+        operation: &Operation<'_>,
+        record: impl FnOnce(&mut Recording) -> Result<()>,
+    ) -> Result<Stamp> {
+        self.lane().enqueue(self.core(), operation, record)
+    }
+
+    /// An error if no single allocation can have `bytes`.
+    pub(crate) fn check_allocation_size(&self, bytes: u64) -> Result<()> {
+        self.core().memory.check_size(self.core(), bytes)
+    }
+
+    /// An error that names `operation`, unless `other` is this Context.
+    pub(crate) fn check_same(&self, other: &Context, operation: &str) -> Result<()> {
+        if self == other {
+            return Ok(());
+        }
+        let reason = format!(
+            "its arguments belong to different Contexts (on {} and on {}); copy one across first",
+            self.adapter().name(),
+            other.adapter().name()
+        );
+        Err(crate::Error::invalid(operation, reason))
+    }
+}
+
+impl Drop for Owner {
+    /// The last handle may go in a thread-local's destructor, where drivers and layers must not be
+    /// called, or with work in flight, which a drop should not wait for. So a thread does it.
+    fn drop(&mut self) {
+        let Some(core) = self.core.take() else { return };
+        let Ok(busy) = exit::Busy::enter() else { return std::mem::forget(core) };
+        let idle = core.lanes().all(|lane| lane.timeline.completed() >= lane.timeline.submitted());
+        let teardown = std::thread::Builder::new().name("vkiln-teardown".into()).spawn(|| {
+            drop(core);
+            drop(busy);
+        });
+        // On Windows a thread-local's destructor holds a lock that new threads need.
+        if let (Ok(teardown), true) = (teardown, idle && !cfg!(windows)) {
+            let _ = teardown.join();
+        }
+    }
+}
+
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.core(), other.core())
+    }
+}
+
+impl Eq for Context {}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Context({})", self.adapter().name())
+    }
+}

@@ -1,0 +1,172 @@
+//! What a Context owns.
+//!
+//! # Lock order
+//!
+//! 1. One lane's state, or its free blocks. Never those of two lanes.
+//! 2. The histories of allocations, in the order of their addresses.
+//! 3. Leaves, under which nothing else is taken: a queue, a pool, a cache, the profiler.
+//!
+//! No lock is held while the device is waited for.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::ContextConfig;
+use super::cleanup::CleanupList;
+use super::hazard::Stamp;
+use super::health::Health;
+use super::kernel::Caches;
+use super::kernel::kernels::codes;
+use super::lane::{Lane, MAX_LANES};
+use super::memory::Memory;
+use super::profile::Profiler;
+use crate::vk::{
+    DescriptorPool, Device, Limits, MemoryKind, QueryPool, QueueKind, RawBuffer, exit,
+};
+use crate::{Error, Result};
+
+pub(crate) struct Core {
+    // First, because dropping a lane waits for its work. Lane 0 is the default stream's.
+    lanes: [OnceLock<Box<Lane>>; MAX_LANES],
+    pub device: Arc<Device>,
+    pub config: ContextConfig,
+    pub limits: Limits,
+    pub work_limit: u64,
+    pub debug_labels: bool,
+    pub health: Arc<Health>,
+    pub memory: Memory,
+    pub cleanup: CleanupList,
+    pub caches: Caches,
+    pub descriptors: Mutex<DescriptorPool>,
+    pub queries: Mutex<QueryPool>,
+    pub profiler: Profiler,
+    /// A word of host memory in which kernels report bad values.
+    pub fault_word: RawBuffer,
+    #[cfg(test)]
+    pub journal: super::journal::Journal,
+}
+
+impl Core {
+    pub fn new(device: Arc<Device>, config: ContextConfig) -> Result<Arc<Self>> {
+        let adapter = device.adapter();
+        let limits = if config.minimum_limits {
+            adapter.limits().at_minimum()
+        } else {
+            adapter.limits().clone()
+        };
+        let memory = Memory::new(&device, &limits, config.memory_limit)?;
+        let fault_word = RawBuffer::new(memory.allocator(), 4, MemoryKind::Host)?
+            .ok_or_else(|| Error::driver("vkAllocateMemory", "no host-visible memory is left"))?;
+        fault_word.flag().store(0, Ordering::Relaxed);
+        let (sets, queries) = (config.descriptor_sets, config.queries);
+        let core = Arc::new(Self {
+            lanes: std::array::from_fn(|_| OnceLock::new()),
+            work_limit: config.work_limit_for(adapter.kind()),
+            debug_labels: config.debug_labels || adapter.is_validated(),
+            health: Arc::new(Health::new(&device)),
+            cleanup: CleanupList::default(),
+            caches: Caches::new(&device, config.cache_dir.as_deref())?,
+            descriptors: Mutex::new(DescriptorPool::new(&device, sets.0, sets.1)),
+            queries: Mutex::new(QueryPool::new(&device, queries.0, queries.1)),
+            profiler: Profiler::new(device.timestamp_period(), config.profile_capacity),
+            #[cfg(test)]
+            journal: Default::default(),
+            memory,
+            fault_word,
+            limits,
+            config,
+            device,
+        });
+        core.start_lane(0, QueueKind::Compute)?;
+        exit::watch(Arc::downgrade(&core) as _);
+        Ok(core)
+    }
+
+    /// Makes lane `index` if it is not there yet.
+    pub fn start_lane(&self, index: usize, kind: QueueKind) -> Result<()> {
+        if self.lanes[index].get().is_none() {
+            let lane = Box::new(Lane::new(self, index, kind)?);
+            self.lanes[index].get_or_init(|| lane);
+        }
+        Ok(())
+    }
+
+    /// A lane that has been started.
+    pub fn lane(&self, index: usize) -> &Lane {
+        self.lanes[index].get().expect("stamps and streams name only started lanes")
+    }
+
+    pub fn lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.lanes.iter().filter_map(|lane| lane.get().map(|lane| &**lane))
+    }
+
+    pub fn has_finished(&self, stamp: Stamp) -> Result<bool> {
+        self.lane(stamp.lane).timeline.has_reached(stamp.position)
+    }
+
+    pub fn have_finished(&self, stamps: impl IntoIterator<Item = Stamp>) -> Result<bool> {
+        stamps.into_iter().try_fold(true, |all, stamp| Ok(all && self.has_finished(stamp)?))
+    }
+
+    /// Makes sure that an operation is on its way to the device.
+    pub fn submit(&self, stamp: Stamp) -> Result<()> {
+        let lane = self.lane(stamp.lane);
+        if stamp.position > lane.timeline.submitted() {
+            lane.submit(self)?;
+        }
+        Ok(())
+    }
+
+    /// Submits the operations if need be, and waits for them.
+    pub fn wait(&self, stamps: &[Stamp]) -> Result<()> {
+        self.health.check()?;
+        stamps.iter().try_for_each(|&stamp| self.submit(stamp))?;
+        for stamp in stamps {
+            self.lane(stamp.lane).timeline.wait(stamp.position, None)?;
+        }
+        Ok(())
+    }
+
+    /// Reports, once, a bad value that a finished kernel met.
+    pub fn take_fault(&self) -> Result<()> {
+        let word = self.fault_word.flag();
+        if word.load(Ordering::Acquire) == 0 {
+            return Ok(());
+        }
+        let reason = match word.swap(0, Ordering::AcqRel) {
+            0 => return Ok(()),
+            codes::FAULT_GATHER_INDEX => "gather: an index is out of range".into(),
+            other => format!("fault {other}"),
+        };
+        Err(Error::Kernel { reason })
+    }
+
+    /// Finishes all work recorded so far, and recycles what it used.
+    pub fn finish_all(&self) -> Result<()> {
+        let submit = |lane: &Lane| Ok(Stamp { lane: lane.index, position: lane.submit(self)? });
+        let ends = self.lanes().map(submit).collect::<Result<super::hazard::Stamps>>()?;
+        self.wait(&ends)?;
+        ends.iter().try_for_each(|end| self.lane(end.lane).settle(self, end.position))?;
+        self.collect_garbage()
+    }
+
+    pub fn collect_garbage(&self) -> Result<()> {
+        self.cleanup.collect(self)
+    }
+}
+
+impl exit::Drain for Core {
+    fn drain(&self) {
+        self.lanes().for_each(|lane| lane.timeline.drain());
+        self.caches.save();
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        // A lane may wait on another's semaphore, so all finish before any is destroyed.
+        exit::Drain::drain(self);
+    }
+}

@@ -1,0 +1,40 @@
+//! The global Contexts: one for each adapter, started on first use.
+
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+
+use super::{Context, ContextConfig};
+use crate::Result;
+use crate::vk::{Adapter, AdapterKind};
+
+/// The global Context of the best adapter, or of the one that `VKILN_DEVICE` names.
+///
+/// If there is no usable device, the error says what to install.
+pub fn context() -> Result<Context> {
+    static PREFERRED: OnceLock<Result<Adapter>> = OnceLock::new();
+    Context::global(PREFERRED.get_or_init(Adapter::preferred).as_ref().map_err(Clone::clone)?)
+}
+
+/// Whether [`context()`] succeeds. This never panics.
+pub fn available() -> bool {
+    context().is_ok()
+}
+
+impl Context {
+    /// The global Context of `adapter`. One that has been lost is replaced by a new one.
+    pub fn global(adapter: &Adapter) -> Result<Context> {
+        static SLOTS: OnceLock<Vec<Mutex<Option<Context>>>> = OnceLock::new();
+        let all = Adapter::all()?;
+        let slots = SLOTS.get_or_init(|| all.iter().map(|_| Mutex::default()).collect());
+        let mut slot = slots[adapter.index()].lock();
+        if let Some(context) = slot.as_ref().filter(|context| !context.is_lost()) {
+            return Ok(context.clone());
+        }
+        let context = Context::new(adapter, ContextConfig::default())?;
+        if slot.replace(context.clone()).is_none() && adapter.kind() == AdapterKind::Software {
+            log::warn!("{} is a software device: results are right, but slow", adapter.name());
+        }
+        Ok(context)
+    }
+}

@@ -1,0 +1,108 @@
+//! Who last touched each allocation, and which barriers a line of work has recorded.
+
+use smallvec::SmallVec;
+
+use crate::vk::{ImageLayout, Stages};
+
+/// One operation: its lane, and its number there, counted from 1.
+///
+/// A batch signals its lane's timeline with the position of its last operation, so the same number
+/// decides on barriers within the lane and is what other lanes and the host wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    pub lane: usize,
+    pub position: u64,
+}
+
+pub(crate) type Stamps = SmallVec<[Stamp; 4]>;
+
+/// The last write of an allocation, and each lane's last read since.
+///
+/// It belongs to the memory, not to its owner: views share it, and a reused block keeps it.
+#[derive(Debug, Default)]
+pub(crate) struct History {
+    write: Option<Stamp>,
+    reads: SmallVec<[Stamp; 2]>,
+    /// An image's layout after the operations so far.
+    pub layout: ImageLayout,
+}
+
+impl History {
+    /// The operations that a new read, or a new write, has to come after.
+    pub fn conflicts(&self, writes: bool) -> impl Iterator<Item = Stamp> + '_ {
+        self.write.iter().chain(if writes { &self.reads[..] } else { &[] }).copied()
+    }
+
+    pub fn note(&mut self, stamp: Stamp, writes: bool) {
+        if writes {
+            // The write comes after the reads, so whatever follows it follows them too.
+            self.reads.clear();
+            self.write = Some(stamp);
+        } else if let Some(read) = self.reads.iter_mut().find(|read| read.lane == stamp.lane) {
+            *read = stamp;
+        } else {
+            self.reads.push(stamp);
+        }
+    }
+}
+
+/// How far one line of work is already ordered ahead of its future kernels and copies.
+///
+/// The two are kept apart so that a chain of kernels pays only for compute-to-compute barriers.
+#[derive(Debug, Default)]
+pub(crate) struct Barriers([Frontier; 2]);
+
+#[derive(Debug, Default)]
+struct Frontier {
+    /// Operations up to this position are behind a barrier.
+    position: u64,
+    /// The stages of the operations since.
+    since: Stages,
+}
+
+impl Barriers {
+    /// Adds the operation at `position`, which runs in `stages` and must follow the one at `after`
+    /// (0 for none). Returns the stages that a barrier in front of it has to wait for, if any.
+    pub fn admit(&mut self, position: u64, stages: Stages, after: u64) -> Option<Stages> {
+        let ours = [Stages::COMPUTE, Stages::TRANSFER].map(|stage| stages.contains(stage));
+        let needed = (0..2).any(|i| ours[i] && after > self.0[i].position);
+        let mut before = Stages::empty();
+        for (frontier, ours) in self.0.iter_mut().zip(ours) {
+            if needed && ours {
+                before |= std::mem::take(&mut frontier.since);
+                frontier.position = position - 1;
+            }
+            frontier.since |= stages;
+        }
+        needed.then_some(before)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_conflict_only_with_the_write() {
+        let at = |lane, position| Stamp { lane, position };
+        let mut history = History::default();
+        history.note(at(0, 1), true);
+        history.note(at(1, 1), false);
+        history.note(at(1, 2), false);
+        assert_eq!(history.conflicts(false).collect::<Vec<_>>(), [at(0, 1)]);
+        assert_eq!(history.conflicts(true).collect::<Vec<_>>(), [at(0, 1), at(1, 2)]);
+        history.note(at(2, 1), true);
+        assert_eq!(history.conflicts(true).collect::<Vec<_>>(), [at(2, 1)]);
+    }
+
+    #[test]
+    fn a_barrier_for_kernels_does_not_cover_copies() {
+        let (compute, transfer) = (Stages::COMPUTE, Stages::TRANSFER);
+        let mut barriers = Barriers::default();
+        assert_eq!(barriers.admit(1, compute, 0), None);
+        assert_eq!(barriers.admit(2, compute, 1), Some(compute));
+        assert_eq!(barriers.admit(3, compute, 1), None);
+        assert_eq!(barriers.admit(4, transfer, 1), Some(compute));
+        assert_eq!(barriers.admit(5, compute, 4), Some(compute | transfer));
+    }
+}

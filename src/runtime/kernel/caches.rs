@@ -1,0 +1,153 @@
+//! A Context's shader modules, layouts, pipelines and samplers. Each is made once and kept.
+
+use std::hash::Hash;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::disk_cache::DiskCache;
+use super::launch::Launch;
+use super::module::push_limit;
+use crate::runtime::Sampler;
+use crate::runtime::core::Core;
+use crate::vk::{
+    DescriptorKind, Device, Features, Pipeline, PipelineId, PipelineLayout, RawSampler, SetLayout,
+    ShaderModule,
+};
+use crate::{Error, Result};
+
+/// A map whose values are each made once, without holding up those who want other keys.
+struct Memo<K, V>(Mutex<FxHashMap<K, Slot<V>>>);
+
+type Slot<V> = Arc<Mutex<Option<Arc<V>>>>;
+
+impl<K: Hash + Eq, V> Memo<K, V> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    fn get(&self, key: K, make: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
+        let slot = self.0.lock().entry(key).or_default().clone();
+        let mut slot = slot.lock();
+        match &*slot {
+            Some(value) => Ok(value.clone()),
+            None => Ok(slot.insert(Arc::new(make()?)).clone()),
+        }
+    }
+}
+
+type Bindings = Vec<(u32, DescriptorKind)>;
+
+pub(crate) struct Caches {
+    device: Arc<Device>,
+    /// By the module's digest, the local size and the constants.
+    pipelines: Memo<Box<[u32]>, Pipeline>,
+    modules: Memo<[u32; 4], ShaderModule>,
+    pipeline_layouts: Memo<Bindings, PipelineLayout>,
+    set_layouts: Memo<Bindings, SetLayout>,
+    samplers: Memo<(Sampler, bool), RawSampler>,
+    disk: Arc<DiskCache>,
+}
+
+impl Caches {
+    pub fn new(device: &Arc<Device>, folder: Option<&Path>) -> Result<Self> {
+        Ok(Self {
+            device: device.clone(),
+            pipelines: Memo::new(),
+            modules: Memo::new(),
+            pipeline_layouts: Memo::new(),
+            set_layouts: Memo::new(),
+            samplers: Memo::new(),
+            disk: Arc::new(DiskCache::open(device, folder)?),
+        })
+    }
+
+    /// Writes new pipelines to disk now.
+    pub fn save(&self) {
+        self.disk.save();
+    }
+
+    pub(super) fn sampler(&self, sampler: Sampler, integers: bool) -> Result<Arc<RawSampler>> {
+        let make = || RawSampler::new(&self.device, sampler.filter, sampler.address_mode, integers);
+        self.samplers.get((sampler, integers), make)
+    }
+
+    fn compile(&self, core: &Core, launch: &Launch<'_>) -> Result<Pipeline> {
+        let (module, name, local_size) =
+            (launch.module, &*launch.grid.name, launch.grid.local_size);
+        let mut constants = launch.constants.to_vec();
+        for (axis, size) in module.interface.local_size.iter().zip(local_size) {
+            constants.retain(|constant| Some(constant.0) != axis.constant);
+            constants.extend(axis.constant.map(|id| (id, size)));
+        }
+        let full_subgroups = module.needs.contains(Features::COOPERATIVE_MATRIX);
+        self.check_support(core, launch, &constants)
+            .map_err(|why| Error::unsupported(name, why))?;
+
+        let (device, bindings) = (&self.device, module.set_layout());
+        let layout = self.pipeline_layouts.get(bindings.clone(), || {
+            let make =
+                || self.set_layouts.get(bindings.clone(), || SetLayout::new(device, &bindings));
+            let set = (!bindings.is_empty()).then(make).transpose()?;
+            PipelineLayout::new(device, set.map(|set| set.id()), push_limit(&core.limits))
+        })?;
+        let shader =
+            self.modules.get(module.digest, || ShaderModule::new(device, &module.spirv))?;
+        let (start, cache) = (Instant::now(), self.disk.driver_cache());
+        let pipeline =
+            Pipeline::new(cache, &shader, &module.entry, &layout, &constants, full_subgroups)?;
+        log::debug!("compiled a pipeline for {name} in {:.1?}", start.elapsed());
+        self.disk.save_soon();
+        Ok(pipeline)
+    }
+
+    fn check_support(
+        &self,
+        core: &Core,
+        launch: &Launch<'_>,
+        constants: &[(u32, u32)],
+    ) -> Result<(), String> {
+        let (module, local_size) = (launch.module, launch.grid.local_size);
+        let missing = module.needs - self.device.features();
+        if !missing.is_empty() {
+            return Err(format!("it needs features that this Context lacks: {}", missing.names()));
+        }
+        let (version, newest) = (module.interface.version, self.device.spirv_version());
+        if version > newest {
+            let ((major, minor), newest) = (version, newest.1);
+            return Err(format!(
+                "it is SPIR-V {major}.{minor}, and the device reads up to 1.{newest}"
+            ));
+        }
+        let subgroup = core.limits.subgroup_size;
+        if module.needs.contains(Features::COOPERATIVE_MATRIX) && local_size[0] % subgroup != 0 {
+            return Err(format!(
+                "cooperative matrices need a local size x that {subgroup} divides"
+            ));
+        }
+        module.check_limits(&core.limits, local_size, constants)
+    }
+}
+
+/// One lane's view of the pipeline cache, so that threads on their own streams share no lock.
+#[derive(Default)]
+pub(crate) struct RecentPipelines(Mutex<FxHashMap<Box<[u32]>, PipelineId>>);
+
+impl RecentPipelines {
+    pub(super) fn get(&self, core: &Core, launch: &Launch<'_>) -> Result<PipelineId> {
+        let mut key = SmallVec::<[u32; 96]>::from_slice(&launch.module.digest);
+        key.extend_from_slice(&launch.grid.local_size);
+        key.extend(launch.constants.iter().flat_map(|&(id, value)| [id, value]));
+        if let Some(&pipeline) = self.0.lock().get(&key[..]) {
+            return Ok(pipeline);
+        }
+        let caches = &core.caches;
+        let pipeline = caches.pipelines.get(key[..].into(), || caches.compile(core, launch))?.id();
+        self.0.lock().insert(key[..].into(), pipeline);
+        Ok(pipeline)
+    }
+}

@@ -1,0 +1,200 @@
+//! The launcher, through which every kernel goes.
+
+use smallvec::SmallVec;
+
+use super::arg::{Arg, describe_format};
+use super::grid::{self, Grid, Part};
+use super::module::{MAX_PUSH_BYTES, Module};
+use crate::runtime::Context;
+use crate::runtime::core::Core;
+use crate::runtime::operation::{Access, Accesses, Operation};
+use crate::runtime::recording::Recording;
+use crate::runtime::spirv::{Binding, BindingKind, Scalar, SplitOffsets};
+use crate::vk::{Descriptor, DescriptorKind, ImageLayout, PipelineId, Stages};
+use crate::{Error, Result};
+
+/// One dispatch, before it is checked.
+#[derive(Clone, Copy)]
+pub(super) struct Launch<'a> {
+    pub module: &'a Module,
+    pub grid: &'a Grid,
+    /// Specialisation constants other than the local size, as (id, value).
+    pub constants: &'a [(u32, u32)],
+    /// One for each of the module's bindings, in their order.
+    pub args: &'a [Arg<'a>],
+    /// The push constants that follow the addresses.
+    pub values: &'a [u8],
+}
+
+impl<'a> Launch<'a> {
+    /// Checks the arguments, and records the dispatch, in parts if it is too large for one.
+    pub fn run(&self, context: &Context) -> Result<()> {
+        let (core, name) = (context.core(), &*self.grid.name);
+        self.check(context)?;
+        let (global, groups) = self.grid.sizes().ok_or_else(|| {
+            let extent = self.grid.extent;
+            Error::unsupported(
+                name,
+                format!("the extent {extent:?} needs ids of more than 32 bits"),
+            )
+        })?;
+        if groups.contains(&0) {
+            return core.health.check();
+        }
+        let size =
+            grid::part_size(groups, core.limits.max_workgroups, self.grid.work, core.work_limit);
+        if size == groups {
+            return self.enqueue(context, groups, global, self.grid.work);
+        }
+
+        let splittable = self.module.splittable().map_err(|reason| {
+            Error::unsupported(
+                name,
+                format!("{groups:?} workgroups have to be split, but {reason}"),
+            )
+        })?;
+        for Part { base, count } in grid::parts(groups, size) {
+            let local = self.grid.local_size;
+            let vector = |of: &dyn Fn(usize) -> u32| [of(0), of(1), of(2), 0];
+            let offsets: SplitOffsets = [
+                vector(&|i| base[i]),
+                vector(&|i| base[i] * local[i]),
+                vector(&|i| groups[i] - count[i]),
+            ];
+            let mut args: SmallVec<[Arg<'_>; 8]> = self.args.into();
+            if splittable.is_some() {
+                args.insert(
+                    self.module.interface.descriptors().len(),
+                    Arg::Block(bytemuck::bytes_of(&offsets)),
+                );
+            }
+            let part = Launch { module: splittable.unwrap_or(self.module), args: &args, ..*self };
+            let global =
+                std::array::from_fn(|i| (global[i] - offsets[1][i]).min(count[i] * local[i]));
+            let work = u128::from(self.grid.work).saturating_mul(grid::volume(count))
+                / grid::volume(groups);
+            part.enqueue(context, count, global, work as u64)?;
+        }
+        Ok(())
+    }
+
+    fn check(&self, context: &Context) -> Result<()> {
+        let (interface, name) = (&self.module.interface, &*self.grid.name);
+        let invalid = |reason| Err(Error::invalid(name, reason));
+        if self.args.len() != interface.bindings.len() {
+            let wanted: Vec<_> = interface.bindings.iter().map(describe).collect();
+            let (count, found) = (wanted.len(), self.args.len());
+            return invalid(format!(
+                "it takes {count} arguments ({}), and got {found}",
+                wanted.join(", ")
+            ));
+        }
+        let wanted = interface.value_range().len();
+        if self.values.len() != wanted {
+            let found = self.values.len();
+            return invalid(format!("it takes {wanted} bytes of push constants, and got {found}"));
+        }
+        for (index, (arg, binding)) in self.args.iter().zip(&interface.bindings).enumerate() {
+            arg.context().map_or(Ok(()), |other| context.check_same(other, name))?;
+            if let Err(reason) = arg.check(binding, context.limits()) {
+                return invalid(format!("argument {index}, {}, {reason}", describe(binding)));
+            }
+            if let Arg::Image { image, sampler: Some(_), .. } = arg {
+                let as_storage = |other: &Arg<'_>| matches!(other, Arg::Image { image: i, sampler: None, .. } if std::sync::Arc::ptr_eq(i, image));
+                if self.args.iter().any(as_storage) {
+                    return invalid(format!(
+                        "argument {index} samples an image that is also a storage image here"
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn enqueue(
+        &self,
+        context: &Context,
+        groups: [u32; 3],
+        global: [u32; 3],
+        work: u64,
+    ) -> Result<()> {
+        let core = context.core();
+        let pipeline = context.lane().pipelines.get(core, self)?;
+        let access = |arg: &Arg<'a>| match *arg {
+            Arg::Buffer { span, writes } => Some(Access::buffer(span.storage, writes)),
+            Arg::Image { image, sampler, writes } => {
+                let layout =
+                    if sampler.is_some() { ImageLayout::Sampled } else { ImageLayout::Storage };
+                Some(Access::image(image, layout, writes))
+            }
+            _ => None,
+        };
+        let accesses: Accesses<'_> = self.args.iter().filter_map(access).collect();
+        let mut operation = Operation::new(&self.grid.name, Stages::COMPUTE, accesses, work);
+        operation.sizes = Some((global, self.grid.local_size));
+        operation.writes_for_host |= self.args.iter().any(|arg| matches!(arg, Arg::FaultWord));
+        context.enqueue(&operation, |recording| self.record(core, recording, pipeline, groups))?;
+        Ok(())
+    }
+
+    fn record(
+        &self,
+        core: &Core,
+        recording: &mut Recording,
+        pipeline: PipelineId,
+        groups: [u32; 3],
+    ) -> Result<()> {
+        let interface = &self.module.interface;
+        let mut push = [0; MAX_PUSH_BYTES];
+        push[interface.value_range()].copy_from_slice(self.values);
+        let mut descriptors = SmallVec::<[_; 6]>::new();
+        for (arg, binding) in self.args.iter().zip(&interface.bindings) {
+            if let BindingKind::Address(_) = binding.kind {
+                let address = match *arg {
+                    Arg::Buffer { span, .. } => span.address(),
+                    Arg::Block(bytes) => {
+                        recording.parameters(core, bytes).map(|(p, at)| p.address() + at)?
+                    }
+                    Arg::FaultWord => core.fault_word.address(),
+                    Arg::Image { .. } | Arg::Unused => 0,
+                };
+                push[binding.slot as usize..][..8].copy_from_slice(&address.to_ne_bytes());
+                continue;
+            }
+            let descriptor = match *arg {
+                Arg::Buffer { span, .. } => {
+                    // A range cannot be empty. One byte holds no item, so `length()` is still 0.
+                    let (offset, range) =
+                        if span.len == 0 { (0, 1) } else { (span.offset, span.len) };
+                    Descriptor::buffer(
+                        DescriptorKind::StorageBuffer,
+                        span.storage.raw(),
+                        offset,
+                        range,
+                    )
+                }
+                Arg::Block(bytes) => {
+                    let (page, offset) = recording.parameters(core, bytes)?;
+                    let range = bytes.len().max(1).next_multiple_of(16) as u64;
+                    Descriptor::buffer(DescriptorKind::UniformBuffer, &page, offset, range)
+                }
+                Arg::Image { image, sampler, .. } => {
+                    let integers = describe_format(image.format).1 != Scalar::Float;
+                    let sampler = sampler.map(|s| core.caches.sampler(s, integers)).transpose()?;
+                    Descriptor::image(image.raw(), sampler.as_deref())
+                }
+                Arg::FaultWord | Arg::Unused => continue,
+            };
+            descriptors.push((binding.slot, descriptor));
+        }
+        recording.dispatch(core, pipeline, &descriptors, &push[..interface.push_size()], groups)
+    }
+}
+
+fn describe(binding: &Binding) -> String {
+    let place = match binding.kind {
+        BindingKind::Address(_) => format!("the buffer reference at offset {}", binding.slot),
+        _ => format!("binding {}", binding.slot),
+    };
+    if binding.name.is_empty() { place } else { format!("{place} `{}`", binding.name) }
+}

@@ -1,0 +1,21 @@
+//! Kernels, built in or the user's, and the one launcher that dispatches them.
+
+mod arg;
+mod builtin;
+mod caches;
+mod disk_cache;
+mod dispatch;
+#[cfg(feature = "shaderc")]
+mod glsl;
+mod grid;
+mod launch;
+mod module;
+mod user;
+
+pub use arg::Resource;
+pub(crate) use arg::{Arg, Argument, sealed};
+pub(crate) use builtin::kernels;
+pub(crate) use caches::{Caches, RecentPipelines};
+pub use dispatch::Dispatch;
+pub(crate) use grid::Grid;
+pub use user::{Constant, Kernel, KernelBuilder};

@@ -1,0 +1,138 @@
+//! A SPIR-V module, with what it takes and what it needs of a device.
+
+use std::ffi::CString;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::OnceLock;
+
+use spirv::Capability;
+
+use crate::runtime::spirv::{Binding, BindingKind, Interface, make_splittable};
+use crate::vk::{DescriptorKind, Features, Limits};
+
+pub(crate) struct Module {
+    pub spirv: Vec<u32>,
+    pub interface: Interface,
+    pub entry: CString,
+    pub needs: Features,
+    /// Stands for the code in caches, so that equal modules share their pipelines.
+    pub digest: [u32; 4],
+    splittable: OnceLock<Result<Option<Box<Module>>, String>>,
+}
+
+impl Module {
+    pub fn new(spirv: Vec<u32>) -> Result<Self, String> {
+        let interface = Interface::read(&spirv)?;
+        let mut needs = Features::empty();
+        needs.set(Features::LOCAL_SIZE_ID, interface.uses_local_size_id);
+        for &number in &interface.capabilities {
+            let capability = Capability::from_u32(number);
+            needs |= capability.and_then(feature_of).ok_or_else(|| {
+                let name = capability.map_or(number.to_string(), |c| format!("{c:?}"));
+                format!("it needs the SPIR-V capability {name}, which vkiln does not enable")
+            })?;
+        }
+        let digest = bytemuck::cast([0u8, 1].map(|salt| {
+            let mut hasher = DefaultHasher::new();
+            (salt, &spirv).hash(&mut hasher);
+            hasher.finish()
+        }));
+        let entry = CString::new(interface.entry.as_str()).map_err(|e| e.to_string())?;
+        Ok(Self { spirv, interface, entry, needs, digest, splittable: OnceLock::new() })
+    }
+
+    /// The module that runs a part of a grid, with the part's offsets as its last descriptor.
+    ///
+    /// `None` means that this one will do, because it never asks where it is.
+    pub fn splittable(&self) -> Result<Option<&Module>, String> {
+        let rewrite = || {
+            let binding =
+                self.interface.descriptors().last().map_or(0, |b| b.slot.saturating_add(1));
+            make_splittable(&self.spirv, binding)?.map(|m| Module::new(m).map(Box::new)).transpose()
+        };
+        self.splittable.get_or_init(rewrite).as_ref().map(Option::as_deref).map_err(Clone::clone)
+    }
+
+    /// The numbers and kinds of its descriptors.
+    pub fn set_layout(&self) -> Vec<(u32, DescriptorKind)> {
+        let describe = |binding: &Binding| {
+            Some((
+                binding.slot,
+                match binding.kind {
+                    BindingKind::Storage(_) => DescriptorKind::StorageBuffer,
+                    BindingKind::Uniform(_) => DescriptorKind::UniformBuffer,
+                    BindingKind::StorageImage(_) => DescriptorKind::StorageImage,
+                    BindingKind::SampledImage(_) => DescriptorKind::SampledImage,
+                    BindingKind::Address(_) => return None,
+                },
+            ))
+        };
+        self.interface.bindings.iter().filter_map(describe).collect()
+    }
+
+    /// Says what the module, with this local size and these constants, asks past `limits`.
+    pub fn check_limits(
+        &self,
+        limits: &Limits,
+        local_size: [u32; 3],
+        constants: &[(u32, u32)],
+    ) -> Result<(), String> {
+        let layout = self.set_layout();
+        let count = |kind| layout.iter().filter(|binding| binding.1 == kind).count() as u64;
+        let [x, y, z] = local_size.map(u64::from);
+        let shared = Interface::shared_memory(&self.spirv, constants).unwrap_or(0);
+        let demands = [
+            ("invocations along x", x, limits.max_local_size[0]),
+            ("invocations along y", y, limits.max_local_size[1]),
+            ("invocations along z", z, limits.max_local_size[2]),
+            ("invocations in a workgroup", (x * y).saturating_mul(z), limits.max_invocations),
+            ("bytes of shared memory", shared, limits.max_shared_memory),
+            ("bytes of push constants", self.interface.push_size() as u64, push_limit(limits)),
+            ("storage buffers", count(DescriptorKind::StorageBuffer), limits.max_storage_buffers),
+            ("uniform blocks", count(DescriptorKind::UniformBuffer), limits.max_uniform_buffers),
+            ("storage images", count(DescriptorKind::StorageImage), limits.max_storage_images),
+            ("sampled images", count(DescriptorKind::SampledImage), limits.max_sampled_images),
+        ];
+        match demands.into_iter().find(|&(_, asked, limit)| asked > u64::from(limit)) {
+            Some((what, asked, limit)) => {
+                Err(format!("it needs {asked} {what}; the limit is {limit}"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// The launcher's room for push constants.
+pub(super) const MAX_PUSH_BYTES: usize = 256;
+
+pub(super) fn push_limit(limits: &Limits) -> u32 {
+    limits.max_push_constants.min(MAX_PUSH_BYTES as u32)
+}
+
+/// What a device needs for a capability; `None` if vkiln never turns it on.
+fn feature_of(capability: Capability) -> Option<Features> {
+    use Capability::*;
+    Some(match capability {
+        Shader | Matrix | ImageQuery | GroupNonUniform | PhysicalStorageBufferAddresses => {
+            Features::empty()
+        }
+        StorageBuffer8BitAccess => Features::STORAGE_8,
+        StorageBuffer16BitAccess => Features::STORAGE_16,
+        Float16 => Features::FLOAT_16,
+        Float64 => Features::FLOAT_64,
+        Int8 => Features::INT_8,
+        Int16 => Features::INT_16,
+        Int64 => Features::INT_64,
+        GroupNonUniformVote
+        | GroupNonUniformBallot
+        | GroupNonUniformArithmetic
+        | GroupNonUniformShuffle
+        | GroupNonUniformShuffleRelative => Features::SUBGROUPS,
+        VulkanMemoryModel | VulkanMemoryModelDeviceScope => Features::MEMORY_MODEL,
+        CooperativeMatrixKHR => Features::COOPERATIVE_MATRIX,
+        AtomicFloat32AddEXT => Features::ATOMIC_ADD_F32,
+        Int64Atomics => Features::ATOMIC_INT_64,
+        StorageImageExtendedFormats => Features::EXTENDED_IMAGE_FORMATS,
+        StorageImageWriteWithoutFormat => Features::IMAGE_WRITE_WITHOUT_FORMAT,
+        _ => return None,
+    })
+}

@@ -1,0 +1,165 @@
+//! Finds a block for a request: from a free list, from the driver, or after releasing the cache.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::free_blocks::{FreeBlocks, block_size};
+use super::guards::Guarded;
+use super::storage::Block;
+use crate::runtime::core::Core;
+use crate::runtime::lane::Lane;
+use crate::vk::{Allocator, Device, Limits, MemoryKind, RawBuffer};
+use crate::{Error, Result};
+
+/// A block that another stream still uses would make this one wait for it, so the cache grows
+/// instead, until this many of one size are held up.
+const BLOCKS_AWAITING_OTHER_STREAMS: usize = 4;
+/// Host blocks of one size that are still in flight may add up to this before the host waits.
+const HOST_BYTES_IN_FLIGHT: u64 = 32 << 20;
+
+/// Bytes that count against a total until this is dropped.
+pub(crate) struct Reservation {
+    total: Arc<AtomicU64>,
+    bytes: u64,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+pub(crate) struct Memory {
+    allocator: Arc<Allocator>,
+    pub(super) limit: u64,
+    max_allocation: u64,
+    pub(super) device_bytes: Arc<AtomicU64>,
+    pub(super) peak_device_bytes: AtomicU64,
+    pub(super) host_bytes: Arc<AtomicU64>,
+    pub(super) free_host_blocks: Mutex<FreeBlocks>,
+    pub(super) guarded: Guarded,
+}
+
+impl Memory {
+    pub fn new(device: &Arc<Device>, limits: &Limits, limit: Option<u64>) -> Result<Self> {
+        Ok(Self {
+            allocator: Allocator::new(device)?,
+            limit: limit.unwrap_or(limits.device_memory),
+            // Shaders index with 32 bits.
+            max_allocation: limits.max_allocation.min(1 << 32) & !255,
+            device_bytes: Arc::default(),
+            peak_device_bytes: AtomicU64::new(0),
+            host_bytes: Arc::default(),
+            free_host_blocks: Mutex::default(),
+            guarded: Guarded::default(),
+        })
+    }
+
+    pub fn allocator(&self) -> &Arc<Allocator> {
+        &self.allocator
+    }
+
+    pub(super) fn take(
+        &self,
+        core: &Core,
+        lane: &Lane,
+        bytes: u64,
+        kind: MemoryKind,
+    ) -> Result<Box<Block>> {
+        core.health.check()?;
+        self.check_size(core, bytes)?;
+        let size = block_size(bytes).min(self.max_allocation);
+        if kind == MemoryKind::Device {
+            let ready = |block: &Block| {
+                core.have_finished(block.users().into_iter().filter(|s| s.lane != lane.index))
+            };
+            if let Some(block) =
+                lane.free_blocks.lock().take(size, BLOCKS_AWAITING_OTHER_STREAMS, ready)?
+            {
+                return Ok(block);
+            }
+        } else {
+            let plenty = (HOST_BYTES_IN_FLIGHT / size).clamp(2, 1024) as usize;
+            let ready = |block: &Block| core.have_finished(block.users());
+            let found = self.free_host_blocks.lock().take(size, plenty, ready)?;
+            if let Some(block) = found {
+                return match core.wait(&block.users()) {
+                    Ok(()) => Ok(block),
+                    Err(error) => {
+                        self.put(lane, block);
+                        Err(error)
+                    }
+                };
+            }
+        }
+        let create = || RawBuffer::new(&self.allocator, size, kind);
+        let (raw, _reservation) = self.reserve(core, bytes, size, kind, create)?;
+        Ok(Box::new(Block { raw, kind, history: Mutex::default(), _reservation }))
+    }
+
+    pub(super) fn put(&self, home: &Lane, block: Box<Block>) {
+        match block.kind {
+            MemoryKind::Device => home.free_blocks.lock().put(block),
+            _ => self.free_host_blocks.lock().put(block),
+        }
+    }
+
+    /// An error if one allocation cannot be as large as `requested`.
+    pub fn check_size(&self, core: &Core, requested: u64) -> Result<()> {
+        if requested <= self.max_allocation {
+            return Ok(());
+        }
+        Err(Error::OutOfMemory { requested, in_use: self.in_use(core), limit: self.max_allocation })
+    }
+
+    /// Has `create` make an object of `size` bytes, once more after releasing the cache if need be.
+    pub fn reserve<T>(
+        &self,
+        core: &Core,
+        requested: u64,
+        size: u64,
+        kind: MemoryKind,
+        create: impl Fn() -> Result<Option<T>>,
+    ) -> Result<(T, Reservation)> {
+        let on_device = kind == MemoryKind::Device;
+        let total = if on_device { &self.device_bytes } else { &self.host_bytes };
+        let attempt = || -> Result<Option<(T, Reservation)>> {
+            let held = total.fetch_add(size, Relaxed) + size;
+            let reservation = Reservation { total: total.clone(), bytes: size };
+            if on_device && held > self.limit {
+                return Ok(None);
+            }
+            let Some(object) = create()? else { return Ok(None) };
+            self.peak_device_bytes.fetch_max(if on_device { held } else { 0 }, Relaxed);
+            Ok(Some((object, reservation)))
+        };
+        if let Some(made) = attempt()? {
+            return Ok(made);
+        }
+        self.release(core)?;
+        let full =
+            || Error::OutOfMemory { requested, in_use: self.in_use(core), limit: self.limit };
+        attempt()?.ok_or_else(full)
+    }
+
+    /// Gives every free block back to gpu-allocator, once its last use has finished.
+    pub fn release(&self, core: &Core) -> Result<()> {
+        let lists = core.lanes().map(|lane| &lane.free_blocks).chain([&self.free_host_blocks]);
+        for block in lists.flat_map(|list| std::mem::take(&mut *list.lock()).into_blocks()) {
+            let history = std::mem::take(&mut *block.history.lock());
+            core.cleanup.defer(&history, block);
+        }
+        core.wait(&core.cleanup.stamps())?;
+        core.collect_garbage()
+    }
+
+    pub(super) fn cached(&self, core: &Core) -> u64 {
+        core.lanes().map(|lane| lane.free_blocks.lock().bytes()).sum()
+    }
+
+    pub(super) fn in_use(&self, core: &Core) -> u64 {
+        self.device_bytes.load(Relaxed).saturating_sub(self.cached(core))
+    }
+}

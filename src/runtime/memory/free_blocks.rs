@@ -1,0 +1,76 @@
+//! Free lists by size.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use super::storage::Block;
+use crate::Result;
+
+const SMALLEST_BLOCK: u64 = 256;
+/// Sizes between two powers of two, so that rounding wastes an eighth at most.
+const SIZES_PER_DOUBLING: u64 = 8;
+/// Lists are oldest first, so if these few are still in use the rest will be too.
+const CANDIDATES: usize = 4;
+
+/// The size of the block that serves a request.
+pub(super) fn block_size(bytes: u64) -> u64 {
+    let step = (1 << bytes.max(1).ilog2()) / SIZES_PER_DOUBLING;
+    bytes.max(1).next_multiple_of(step.max(SMALLEST_BLOCK))
+}
+
+#[derive(Default)]
+pub(crate) struct FreeBlocks {
+    by_size: FxHashMap<u64, VecDeque<Box<Block>>>,
+    bytes: u64,
+}
+
+impl FreeBlocks {
+    pub(super) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub(super) fn put(&mut self, block: Box<Block>) {
+        self.bytes += block.raw.size();
+        self.by_size.entry(block.raw.size()).or_default().push_back(block);
+    }
+
+    /// The oldest block of `size` that is `ready`; or else the oldest, if there are `plenty`.
+    pub(super) fn take(
+        &mut self,
+        size: u64,
+        plenty: usize,
+        ready: impl Fn(&Block) -> Result<bool>,
+    ) -> Result<Option<Box<Block>>> {
+        let Some(list) = self.by_size.get_mut(&size) else { return Ok(None) };
+        let mut choice = (list.len() >= plenty).then_some(0);
+        for (index, block) in list.iter().take(CANDIDATES).enumerate() {
+            if ready(block)? {
+                choice = Some(index);
+                break;
+            }
+        }
+        let block = choice.and_then(|index| list.remove(index));
+        self.bytes -= block.as_ref().map_or(0, |_| size);
+        Ok(block)
+    }
+
+    pub(super) fn into_blocks(self) -> impl Iterator<Item = Box<Block>> {
+        self.by_size.into_values().flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::block_size;
+
+    #[test]
+    fn rounding_wastes_at_most_an_eighth() {
+        assert_eq!([0, 1, 256, 257].map(block_size), [256, 256, 256, 512]);
+        for bytes in (11..33).flat_map(|bits| [1 << bits, (1 << bits) + 1, (3 << (bits - 1)) - 1]) {
+            let size = block_size(bytes);
+            assert!(size >= bytes && size - bytes <= bytes / 8, "{bytes} -> {size}");
+            assert_eq!(block_size(size), size);
+        }
+    }
+}

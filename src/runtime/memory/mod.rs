@@ -1,0 +1,17 @@
+//! The caching allocator.
+//!
+//! A [`Storage`] is the loan of a block: a `VkBuffer` of one of a few sizes. Dropping it puts the
+//! block on a free list, with no driver call and no wait. The block keeps its history, so its next
+//! owner's work is ordered after its last one's like any other conflict. A block goes back to
+//! gpu-allocator only when the cache is released, after its last use.
+
+mod cache;
+mod free_blocks;
+mod guards;
+mod stats;
+mod storage;
+
+pub(crate) use cache::{Memory, Reservation};
+pub(crate) use free_blocks::FreeBlocks;
+pub use stats::MemoryStats;
+pub(crate) use storage::{Span, Storage};

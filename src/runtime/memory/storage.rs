@@ -1,0 +1,124 @@
+//! Blocks, their loans, and ranges of them.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Reservation;
+use super::guards::GUARD_BYTES;
+use crate::Result;
+use crate::runtime::Context;
+use crate::runtime::hazard::{History, Stamps};
+use crate::vk::{MemoryKind, RawBuffer};
+
+/// A buffer that outlives its owners.
+pub(crate) struct Block {
+    pub raw: RawBuffer,
+    pub kind: MemoryKind,
+    pub history: Mutex<History>,
+    pub _reservation: Reservation,
+}
+
+impl Block {
+    /// The operations that may still use the block.
+    pub fn users(&self) -> Stamps {
+        self.history.lock().conflicts(true).collect()
+    }
+}
+
+/// The loan of a block to a buffer or tensor, and to its views.
+pub(crate) struct Storage {
+    context: Context,
+    /// `None` only while it is dropped.
+    block: Option<Box<Block>>,
+    /// The lane on whose free list the block goes.
+    home: usize,
+    /// Where the owner's bytes start: after the guard bytes, if there are any.
+    start: u64,
+}
+
+impl Storage {
+    /// At least `bytes` of memory with unspecified contents. Host memory comes ready to write.
+    pub fn new(context: &Context, bytes: u64, kind: MemoryKind) -> Result<Arc<Self>> {
+        let core = context.core();
+        let guarded = core.config.guard_allocations && kind == MemoryKind::Device;
+        let start = if guarded { GUARD_BYTES } else { 0 };
+        let lane = context.lane();
+        let block = Some(core.memory.take(core, lane, bytes.saturating_add(2 * start), kind)?);
+        let storage = Arc::new(Self { context: context.clone(), block, home: lane.index, start });
+        if guarded {
+            super::guards::arm(&storage, bytes)?;
+        }
+        Ok(storage)
+    }
+
+    fn block(&self) -> &Block {
+        self.block.as_ref().expect("the block lives as long as its loan")
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub fn raw(&self) -> &RawBuffer {
+        &self.block().raw
+    }
+
+    pub fn kind(&self) -> MemoryKind {
+        self.block().kind
+    }
+
+    pub fn history(&self) -> &Mutex<History> {
+        &self.block().history
+    }
+
+    /// `len` of the owner's bytes, from `offset`.
+    pub fn span(self: &Arc<Self>, offset: u64, len: u64) -> Span<'_> {
+        Span { storage: self, offset: self.start + offset, len }
+    }
+
+    /// Waits until the host may read the memory, or write it.
+    pub fn wait_for_host(&self, writes: bool) -> Result<()> {
+        let stamps: Stamps = self.history().lock().conflicts(writes).collect();
+        self.context.core().wait(&stamps)
+    }
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        if let Some(block) = self.block.take() {
+            let core = self.context.core();
+            core.memory.put(core.lane(self.home), block);
+        }
+    }
+}
+
+/// A range of a block, in bytes from the block's start.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    pub storage: &'a Arc<Storage>,
+    pub offset: u64,
+    pub len: u64,
+}
+
+impl Span<'_> {
+    pub fn address(&self) -> u64 {
+        self.storage.raw().address() + self.offset
+    }
+
+    /// The buffer and the offset, as commands take them.
+    pub fn place(&self) -> (&RawBuffer, u64) {
+        (self.storage.raw(), self.offset)
+    }
+
+    /// At most `len` bytes, from `offset` into this span.
+    pub fn part(self, offset: u64, len: u64) -> Self {
+        Self { offset: self.offset + offset, len: len.min(self.len - offset), ..self }
+    }
+
+    pub fn overlaps(&self, other: &Span<'_>) -> bool {
+        Arc::ptr_eq(self.storage, other.storage)
+            && self.offset.max(other.offset)
+                < (self.offset + self.len).min(other.offset + other.len)
+    }
+}

@@ -1,0 +1,136 @@
+//! Collects the timestamps of finished batches.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::clock::Clock;
+use super::{KernelTotal, Profile, ProfileEntry};
+use crate::runtime::Context;
+use crate::runtime::lane::Lane;
+use crate::runtime::operation::Operation;
+use crate::{Error, Result};
+
+/// What some of a recording's timestamps stand for.
+pub(crate) enum Mark {
+    /// An operation, between two timestamps if its queue has any.
+    Operation(ProfileEntry),
+}
+
+impl Mark {
+    pub fn operation(operation: &Operation<'_>, label: Option<Arc<str>>) -> Self {
+        let (name, sizes) = (operation.name.clone(), operation.sizes);
+        Self::Operation(ProfileEntry { name, label, sizes, stream: 0, times: None })
+    }
+}
+
+#[derive(Default)]
+struct Session {
+    /// The first timestamp that came in, from which the entries' starts are counted.
+    origin: Option<(u64, Instant)>,
+    entries: VecDeque<ProfileEntry>,
+    totals: HashMap<String, KernelTotal>,
+}
+
+pub(crate) struct Profiler {
+    on: AtomicBool,
+    session: Mutex<Option<Session>>,
+    period: f64,
+    capacity: usize,
+}
+
+impl Profiler {
+    pub fn new(period: f64, capacity: usize) -> Self {
+        Self { on: AtomicBool::new(false), session: Mutex::new(None), period, capacity }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.on.load(Ordering::Relaxed)
+    }
+
+    /// Takes in the marks of a batch that was submitted at `when`, with their timestamps.
+    pub fn deliver(&self, lane: &Lane, when: Instant, marks: Vec<Mark>, ticks: &[u64]) {
+        if marks.is_empty() {
+            return;
+        }
+        let clock = Clock { bits: lane.queue.timestamp_bits(), period: self.period };
+        let (mut session, mut ticks) = (self.session.lock(), ticks.iter().copied());
+        for mark in marks {
+            match mark {
+                Mark::Operation(mut entry) => {
+                    let (span, Some(session)) = (ticks.next().zip(ticks.next()), &mut *session)
+                    else {
+                        continue;
+                    };
+                    entry.stream = lane.index;
+                    entry.times = span.map(|(start, end)| {
+                        let origin = *session.origin.get_or_insert((start, when));
+                        (clock.offset(origin, (start, when)), clock.between(start, end))
+                    });
+                    session.add(entry, self.capacity);
+                }
+            }
+        }
+    }
+}
+
+impl Session {
+    fn add(&mut self, entry: ProfileEntry, capacity: usize) {
+        let name = entry.name();
+        let new = || KernelTotal { name: name.into(), count: 0, time: Some(Duration::ZERO) };
+        let total = match self.totals.get_mut(name) {
+            Some(total) => total,
+            None => self.totals.entry(name.into()).or_insert_with(new),
+        };
+        total.count += 1;
+        total.time = total.time.zip(entry.duration()).map(|(sum, time)| sum + time);
+        self.entries.push_back(entry);
+        if self.entries.len() > capacity {
+            self.entries.pop_front();
+        }
+    }
+}
+
+impl Context {
+    /// Starts timing each operation that any thread records on this Context.
+    ///
+    /// ```
+    /// let context = vkiln::context()?;
+    /// let x = vkiln::Tensor::full(&context, [64, 64], 1.0f32)?;
+    /// context.start_profiling()?;
+    /// x.matmul(&x)?.relu()?;
+    /// let profile = context.stop_profiling()?;
+    /// assert_eq!(profile.entries()[1].name(), "relu");
+    /// println!("{profile}");
+    /// # Ok::<(), vkiln::Error>(())
+    /// ```
+    pub fn start_profiling(&self) -> Result<()> {
+        let profiler = &self.core().profiler;
+        self.core().health.check()?;
+        let mut session = profiler.session.lock();
+        if session.is_some() {
+            return Err(Error::invalid(
+                "start_profiling",
+                "this Context is being profiled already",
+            ));
+        }
+        *session = Some(Session::default());
+        profiler.on.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Stops timing, waits for the timed operations, and returns what they took.
+    pub fn stop_profiling(&self) -> Result<Profile> {
+        let profiler = &self.core().profiler;
+        if !profiler.on.swap(false, Ordering::Relaxed) {
+            return Err(Error::invalid("stop_profiling", "start_profiling was not called"));
+        }
+        let finished = self.core().finish_all();
+        let Session { entries, totals, .. } = profiler.session.lock().take().unwrap_or_default();
+        finished?;
+        Ok(Profile::new(self.adapter().name(), entries.into(), totals.into_values().collect()))
+    }
+}

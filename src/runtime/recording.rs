@@ -1,0 +1,172 @@
+//! A command buffer, with everything that its commands need while they run.
+
+use std::sync::Arc;
+
+use super::core::Core;
+use super::operation::{Name, Operation};
+use super::profile::Mark;
+use crate::vk::{
+    CommandBuffer, Descriptor, DescriptorSet, MemoryKind, PipelineId, QueryPile, RawBuffer, Stages,
+};
+use crate::{Error, Result};
+
+/// The size of a page of parameter blocks, and so the largest block.
+pub(crate) const PARAMETER_PAGE: usize = 64 << 10;
+/// No device asks more alignment than this of a uniform block.
+const PARAMETER_ALIGNMENT: usize = 256;
+
+pub(crate) struct Recording {
+    pub commands: CommandBuffer,
+    /// How many operations it holds, and their estimated work.
+    pub operations: u32,
+    pub work: u64,
+    /// The stages that wrote something for the host to read.
+    for_host: Stages,
+    names: Vec<Name>,
+    sets: Vec<DescriptorSet>,
+    queries: Vec<QueryPile>,
+    /// What the timestamps in `queries` mean, in their order.
+    marks: Vec<Mark>,
+    /// Pages of parameter blocks, which stay with the recording when it is recycled.
+    pages: Vec<Arc<RawBuffer>>,
+    parameter_bytes: usize,
+}
+
+impl Recording {
+    pub fn new(commands: CommandBuffer) -> Self {
+        Self {
+            commands,
+            operations: 0,
+            work: 0,
+            for_host: Stages::empty(),
+            names: Vec::new(),
+            sets: Vec::new(),
+            queries: Vec::new(),
+            marks: Vec::new(),
+            pages: Vec::new(),
+            parameter_bytes: 0,
+        }
+    }
+
+    /// Counts `operation`, whose commands `record` adds, and labels and times it if that is on.
+    ///
+    /// `timestamp_bits` is the queue's, or `None` to leave the operation out of profiles.
+    pub fn add(
+        &mut self,
+        core: &Core,
+        operation: &Operation<'_>,
+        timestamp_bits: Option<u32>,
+        record: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.operations += 1;
+        self.work = self.work.saturating_add(operation.work);
+        if operation.writes_for_host {
+            self.for_host |= operation.stages;
+        }
+        if self.names.last().is_none_or(|last| **last != **operation.name) {
+            self.names.push(operation.name.clone());
+        }
+        let profiled = timestamp_bits.filter(|_| core.profiler.is_on());
+        if profiled.is_none() && !core.debug_labels {
+            return record(self);
+        }
+
+        let timed = profiled.is_some_and(|bits| bits > 0);
+        if timed {
+            self.reserve_queries(core, 2)?;
+            self.timestamp();
+        }
+        let label = super::profile::current_label();
+        match &label {
+            Some(label) => self.commands.begin_label(&format!("{label}/{}", &**operation.name)),
+            None => self.commands.begin_label(operation.name),
+        }
+        let result = record(self);
+        self.commands.end_label();
+        if timed {
+            self.timestamp();
+        }
+        if profiled.is_some() {
+            self.marks.push(Mark::operation(operation, label));
+        }
+        result
+    }
+
+    fn reserve_queries(&mut self, core: &Core, count: u32) -> Result<()> {
+        if self.queries.last().is_none_or(|pile| pile.remaining() < count) {
+            self.queries.push(core.queries.lock().take()?);
+        }
+        Ok(())
+    }
+
+    fn timestamp(&mut self) {
+        if let Some(pile) = self.queries.last_mut() {
+            self.commands.timestamp(pile);
+        }
+    }
+
+    /// Copies `bytes`, at most a page, to where commands can read them: a buffer and an offset.
+    pub fn parameters(&mut self, core: &Core, bytes: &[u8]) -> Result<(Arc<RawBuffer>, u64)> {
+        let len = bytes.len().max(1).next_multiple_of(PARAMETER_ALIGNMENT);
+        let mut start = self.parameter_bytes;
+        if start % PARAMETER_PAGE + len > PARAMETER_PAGE {
+            start = start.next_multiple_of(PARAMETER_PAGE);
+        }
+        let (page, offset) = (start / PARAMETER_PAGE, start % PARAMETER_PAGE);
+        if page == self.pages.len() {
+            let requested = PARAMETER_PAGE as u64;
+            let page = RawBuffer::new(core.memory.allocator(), requested, MemoryKind::Parameters)?;
+            let full = || Error::driver("vkAllocateMemory", "no host-visible memory is left");
+            self.pages.push(Arc::new(page.ok_or_else(full)?));
+        }
+        self.parameter_bytes = start + len;
+        self.pages[page].bytes_mut(offset, bytes.len()).copy_from_slice(bytes);
+        Ok((self.pages[page].clone(), offset as u64))
+    }
+
+    /// Whether its parameter blocks have outgrown one page.
+    pub fn is_heavy_with_parameters(&self) -> bool {
+        self.parameter_bytes > PARAMETER_PAGE
+    }
+
+    pub fn dispatch(
+        &mut self,
+        core: &Core,
+        pipeline: PipelineId,
+        descriptors: &[(u32, Descriptor)],
+        push: &[u8],
+        workgroups: [u32; 3],
+    ) -> Result<()> {
+        let mut set = None;
+        if let Some(layout) = pipeline.set_layout {
+            let taken = core.descriptors.lock().take(layout)?;
+            set.insert(taken).write(&core.device, descriptors);
+        }
+        self.commands.dispatch(pipeline, set.as_ref(), push, workgroups);
+        self.sets.extend(set);
+        Ok(())
+    }
+
+    /// Ends the command buffer, and gives up the names of its operations.
+    pub fn finish(&mut self) -> Result<impl Iterator<Item = Name> + '_> {
+        if !self.for_host.is_empty() {
+            self.commands.barrier(self.for_host, Stages::HOST);
+        }
+        self.commands.end()?;
+        Ok(self.names.drain(..))
+    }
+
+    /// Once the work has finished: returns what was borrowed, and hands over the marks and ticks.
+    pub fn recycle(&mut self, core: &Core) -> Result<(Vec<Mark>, Vec<u64>)> {
+        (self.operations, self.work, self.parameter_bytes) = (0, 0, 0);
+        self.for_host = Stages::empty();
+        if !self.sets.is_empty() {
+            core.descriptors.lock().recycle(self.sets.drain(..));
+        }
+        let mut ticks = Vec::new();
+        for pile in self.queries.drain(..) {
+            core.queries.lock().recycle(pile, &mut ticks)?;
+        }
+        Ok((std::mem::take(&mut self.marks), ticks))
+    }
+}

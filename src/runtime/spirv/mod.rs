@@ -1,0 +1,14 @@
+//! Reads and adapts SPIR-V.
+//!
+//! The build script compiles this folder too, so it depends on nothing else in the crate. Input may
+//! be damaged: every function here returns an error for it, and none panics.
+
+mod interface;
+mod split;
+mod stream;
+mod types;
+
+pub(crate) use interface::{Binding, BindingKind, ImageType, Interface, LocalSize};
+pub(crate) use split::{SplitOffsets, make_splittable};
+pub(crate) use stream::words;
+pub(crate) use types::Scalar;

@@ -1,0 +1,93 @@
+//! A lane's progress, which any thread can read and wait for without the lane's lock.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use super::health::Health;
+use crate::Result;
+use crate::vk::{AdapterKind, Device, Semaphore, SemaphoreId};
+
+/// Waking from a sleep takes longer than a small kernel, so a wait spins this long first.
+const SPIN: Duration = Duration::from_micros(60);
+/// A sleeper looks this often whether another thread has seen the Context fail.
+const NAP: Duration = Duration::from_millis(100);
+
+pub(crate) struct Timeline {
+    semaphore: Semaphore,
+    health: Arc<Health>,
+    submitted: AtomicU64,
+    /// The highest position that the host has seen finished.
+    completed: AtomicU64,
+    spin: Duration,
+}
+
+impl Timeline {
+    pub fn new(device: &Arc<Device>, health: &Arc<Health>) -> Result<Self> {
+        // A software device needs the core that spinning would take.
+        let software = device.adapter().kind() == AdapterKind::Software;
+        Ok(Self {
+            semaphore: Semaphore::new(device)?,
+            health: health.clone(),
+            submitted: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
+            spin: if software { Duration::ZERO } else { SPIN },
+        })
+    }
+
+    pub fn semaphore(&self) -> SemaphoreId {
+        self.semaphore.id()
+    }
+
+    pub fn submitted(&self) -> u64 {
+        self.submitted.load(Ordering::Acquire)
+    }
+
+    pub fn set_submitted(&self, position: u64) {
+        self.submitted.store(position, Ordering::Release);
+    }
+
+    pub fn completed(&self) -> u64 {
+        self.completed.load(Ordering::Acquire)
+    }
+
+    /// Whether `position` has finished. The driver is asked only if the answer is not known.
+    pub fn has_reached(&self, position: u64) -> Result<bool> {
+        if position <= self.completed() {
+            return Ok(true);
+        }
+        if position > self.submitted() {
+            return Ok(false);
+        }
+        let value = self.semaphore.value().map_err(|e| self.health.fail(e))?;
+        // Some drivers raise a lost device's semaphores to the maximum.
+        self.completed.fetch_max(value.min(self.submitted()), Ordering::AcqRel);
+        Ok(value >= position)
+    }
+
+    /// Waits for a submitted `position`, and says whether it finished before `deadline`.
+    pub fn wait(&self, position: u64, deadline: Option<Instant>) -> Result<bool> {
+        let start = Instant::now();
+        loop {
+            self.health.check()?;
+            if self.has_reached(position)? {
+                return Ok(true);
+            }
+            let now = Instant::now();
+            let left = deadline.map_or(NAP, |deadline| deadline.saturating_duration_since(now));
+            if left.is_zero() {
+                return Ok(false);
+            }
+            if now - start < self.spin {
+                std::hint::spin_loop();
+            } else {
+                self.semaphore.wait(position, left.min(NAP)).map_err(|e| self.health.fail(e))?;
+            }
+        }
+    }
+
+    /// Waits for all submitted work whatever the Context's health, for as long as the driver answers.
+    pub fn drain(&self) {
+        while let Ok(false) = self.semaphore.wait(self.submitted(), NAP) {}
+    }
+}

@@ -1,0 +1,122 @@
+//! Copies between spans of device memory and to and from the host.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::memory::{Span, Storage};
+use super::operation::{Access, Name, Operation, WORK_PER_BYTE};
+use crate::Result;
+use crate::vk::{MemoryKind, Stages};
+
+/// Uploads up to this size ride in the recording's parameter pages and need no staging block.
+const INLINE_BYTES: usize = 16 << 10;
+/// Host slices go through staging in pieces, so that the host copies one while the device moves
+/// another, and so that staging memory stays small.
+const STAGING_BYTES: usize = 4 << 20;
+const DOWNLOADS_AHEAD: usize = 4;
+/// The most that one copy command moves, which keeps it short even on a slow bus.
+const COPY_BYTES: u64 = 512 << 20;
+
+/// Copies between spans of equal length on one Context. They may overlap.
+pub(crate) fn copy(from: Span<'_>, to: Span<'_>) -> Result<()> {
+    let context = to.storage.context();
+    if from.overlaps(&to) {
+        let spare = Storage::new(context, from.len, MemoryKind::Device)?;
+        copy(from, spare.span(0, from.len))?;
+        return copy(spare.span(0, from.len), to);
+    }
+    let name = &Name::Static(match (from.storage.kind(), to.storage.kind()) {
+        (MemoryKind::Host, _) => "upload",
+        (_, MemoryKind::Host) => "download",
+        _ => "copy",
+    });
+    for offset in (0..from.len).step_by(COPY_BYTES as usize) {
+        let (from, to) = (from.part(offset, COPY_BYTES), to.part(offset, COPY_BYTES));
+        let accesses =
+            smallvec![Access::buffer(from.storage, false), Access::buffer(to.storage, true)];
+        let operation =
+            Operation::new(name, Stages::TRANSFER, accesses, 2 * from.len * WORK_PER_BYTE);
+        context.enqueue(&operation, |recording| {
+            recording.commands.copy(from.place(), to.place(), from.len);
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+/// Repeats `word` over a span whose offset and length are multiples of four.
+pub(crate) fn fill(span: Span<'_>, word: u32) -> Result<()> {
+    if span.len == 0 {
+        return Ok(());
+    }
+    let (name, accesses) = (&Name::Static("fill"), smallvec![Access::buffer(span.storage, true)]);
+    let operation = Operation::new(name, Stages::TRANSFER, accesses, span.len * WORK_PER_BYTE);
+    span.storage.context().enqueue(&operation, |recording| {
+        recording.commands.fill(span.storage.raw(), span.offset, span.len, word);
+        Ok(())
+    })?;
+    Ok(())
+}
+
+/// Zeroes a new allocation of `bytes`.
+pub(crate) fn zero(storage: &Arc<Storage>, bytes: u64) -> Result<()> {
+    let tail = bytes % 4;
+    fill(storage.span(0, bytes - tail), 0)?;
+    upload(&[0; 4][..tail as usize], storage.span(bytes - tail, tail))
+}
+
+/// Writes `bytes` into a span of the same length. The caller may change them at once.
+pub(crate) fn upload(bytes: &[u8], to: Span<'_>) -> Result<()> {
+    let context = to.storage.context();
+    if (1..=INLINE_BYTES).contains(&bytes.len()) {
+        let (name, accesses) =
+            (&Name::Static("upload"), smallvec![Access::buffer(to.storage, true)]);
+        let operation = Operation::new(name, Stages::TRANSFER, accesses, to.len * WORK_PER_BYTE);
+        context.enqueue(&operation, |recording| {
+            let (page, offset) = recording.parameters(context.core(), bytes)?;
+            recording.commands.copy((&page, offset), to.place(), to.len);
+            Ok(())
+        })?;
+        return Ok(());
+    }
+    for (piece, offset) in bytes.chunks(STAGING_BYTES).zip((0..).step_by(STAGING_BYTES)) {
+        let len = piece.len() as u64;
+        let staging = Storage::new(context, len, MemoryKind::Host)?;
+        staging.raw().bytes_mut(0, piece.len()).copy_from_slice(piece);
+        copy(staging.span(0, len), to.part(offset, len))?;
+    }
+    Ok(())
+}
+
+/// Starts a copy of `from` into new host memory.
+pub(crate) fn stage(from: Span<'_>) -> Result<Arc<Storage>> {
+    let staging = Storage::new(from.storage.context(), from.len, MemoryKind::Host)?;
+    copy(from, staging.span(0, from.len))?;
+    Ok(staging)
+}
+
+/// Reads a span into `bytes` of the same length, and waits for it.
+pub(crate) fn download(from: Span<'_>, bytes: &mut [u8]) -> Result<()> {
+    let mut pieces = bytes.chunks_mut(STAGING_BYTES).zip((0..).step_by(STAGING_BYTES));
+    let mut started = VecDeque::new();
+    loop {
+        for (piece, offset) in pieces.by_ref().take(DOWNLOADS_AHEAD - started.len()) {
+            started.push_back((stage(from.part(offset, piece.len() as u64))?, piece));
+        }
+        let Some((staging, piece)) = started.pop_front() else { break };
+        staging.wait_for_host(false)?;
+        piece.copy_from_slice(staging.raw().bytes(piece.len()));
+    }
+    let core = from.storage.context().core();
+    core.health.check()?;
+    core.take_fault()
+}
+
+/// `len` zeroed items, or an error if the host has no room for them.
+pub(crate) fn host_vec<T: bytemuck::Pod>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| {
+        crate::Error::driver("allocating host memory", format!("no room for {len} items"))
+    })
+}

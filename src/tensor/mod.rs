@@ -1,0 +1,239 @@
+//! Tensors: a type and a layout over shared storage.
+
+mod dtype;
+mod layout;
+mod views;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use dtype::sealed::Element as RawElement;
+pub use dtype::{DType, Element};
+pub(crate) use layout::{Dims, Layout, broadcast_shapes, check_shape, collapse};
+
+use crate::runtime::{Arg, Argument, Buffer, Context, Resource, Span, Storage, sealed, transfer};
+use crate::vk::MemoryKind;
+use crate::{Error, Result};
+
+/// An array of up to 8 axes in device memory.
+///
+/// A `Tensor` is a handle: clones and views share the memory, and making one costs no device work.
+/// Operators take any view, return new tensors, and do not wait; [`to_vec`](Self::to_vec) does.
+/// Axes count from 0, or from the end when negative.
+///
+/// ```
+/// use vkiln::Tensor;
+///
+/// let context = vkiln::context()?;
+/// let x = Tensor::from_slice(&context, &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3])?;
+/// let last_two_columns = x.slice(-1, 1..)?;
+/// assert_eq!(last_two_columns.sum(0)?.to_vec::<f32>()?, [7.0, 9.0]);
+/// # Ok::<(), vkiln::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tensor {
+    storage: Arc<Storage>,
+    dtype: DType,
+    layout: Layout,
+}
+
+impl Tensor {
+    /// A tensor with unspecified values, for a kernel or a copy to fill.
+    pub fn empty(context: &Context, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Self> {
+        Self::allocate("Tensor::empty", context, shape.as_ref(), dtype)
+    }
+
+    /// A tensor of zeros.
+    pub fn zeros(context: &Context, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Self> {
+        let tensor = Self::allocate("Tensor::zeros", context, shape.as_ref(), dtype)?;
+        transfer::zero(&tensor.storage, tensor.span().len)?;
+        Ok(tensor)
+    }
+
+    /// A tensor with a copy of `items`, in row-major order.
+    pub fn from_slice<T: Element>(
+        context: &Context,
+        items: &[T],
+        shape: impl AsRef<[usize]>,
+    ) -> Result<Self> {
+        check_len("Tensor::from_slice", shape.as_ref(), items.len())?;
+        let tensor = Self::allocate("Tensor::from_slice", context, shape.as_ref(), T::DTYPE)?;
+        transfer::upload(bytemuck::cast_slice(items), tensor.span())?;
+        Ok(tensor)
+    }
+
+    /// A view of `buffer`'s items, in row-major order.
+    pub fn from_buffer<T: Element + bytemuck::Pod>(
+        buffer: &Buffer<T>,
+        shape: impl AsRef<[usize]>,
+    ) -> Result<Self> {
+        check_len("Tensor::from_buffer", shape.as_ref(), buffer.len())?;
+        let (storage, offset) = buffer.storage();
+        let layout = Layout {
+            offset: offset as usize / size_of::<T>(),
+            ..Layout::contiguous(shape.as_ref())
+        };
+        Ok(Self { storage: storage.clone(), dtype: T::DTYPE, layout })
+    }
+
+    /// A view of a contiguous tensor's elements as a buffer.
+    pub fn as_buffer<T: Element + bytemuck::Pod>(&self) -> Result<Buffer<T>> {
+        self.check_element::<T>("as_buffer")?;
+        self.check_contiguous()
+            .map_err(|reason| Error::invalid("as_buffer", format!("the tensor {reason}")))?;
+        Ok(Buffer::from_storage(self.storage.clone(), self.byte_offset(), self.len()))
+    }
+
+    pub(crate) fn allocate(
+        operation: &str,
+        context: &Context,
+        shape: &[usize],
+        dtype: DType,
+    ) -> Result<Self> {
+        if let Err(reason) = check_shape(shape) {
+            if !shape.contains(&0) {
+                let bytes = (layout::extent(shape) as u64).saturating_mul(dtype.size() as u64);
+                context.check_allocation_size(bytes)?;
+            }
+            return Err(Error::unsupported(operation, reason));
+        }
+        let layout = Layout::contiguous(shape);
+        let storage =
+            Storage::new(context, layout.len() as u64 * dtype.size() as u64, MemoryKind::Device)?;
+        Ok(Self { storage, dtype, layout })
+    }
+
+    /// The Context that owns the memory.
+    pub fn context(&self) -> &Context {
+        self.storage.context()
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// The distance in elements between neighbours along each axis.
+    pub fn strides(&self) -> &[usize] {
+        &self.layout.strides
+    }
+
+    /// The position of the first element in the storage, in elements.
+    pub fn offset(&self) -> usize {
+        self.layout.offset
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.layout.shape.len()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.layout.len()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether the elements lie side by side in row-major order.
+    pub fn is_contiguous(&self) -> bool {
+        self.layout.is_contiguous()
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Another view of the same storage, which has to lie inside it.
+    pub(crate) fn with_layout(&self, layout: Layout) -> Self {
+        Self { storage: self.storage.clone(), dtype: self.dtype, layout }
+    }
+
+    /// An empty view's offset may lie past the storage, so it counts as 0.
+    fn byte_offset(&self) -> u64 {
+        if self.is_empty() { 0 } else { self.layout.offset as u64 * self.dtype.size() as u64 }
+    }
+
+    /// The bytes from the first element to the last.
+    pub(crate) fn span(&self) -> Span<'_> {
+        self.storage.span(self.byte_offset(), self.layout.span() as u64 * self.dtype.size() as u64)
+    }
+
+    pub(crate) fn input(&self) -> Arg<'_> {
+        Arg::Buffer { span: self.span(), writes: false }
+    }
+
+    pub(crate) fn output(&self) -> Arg<'_> {
+        Arg::Buffer { span: self.span(), writes: true }
+    }
+
+    /// Whether the first element's address is a multiple of `elements` elements.
+    pub(crate) fn is_aligned(&self, elements: usize) -> bool {
+        self.storage
+            .span(self.byte_offset(), 0)
+            .address()
+            .is_multiple_of((elements * self.dtype.size()) as u64)
+    }
+
+    /// `axis` counted from the start, or an error that names `operation`.
+    pub(crate) fn axis(&self, operation: &str, axis: isize) -> Result<usize> {
+        resolve_axis(axis, self.rank()).ok_or_else(|| {
+            Error::invalid(operation, format!("{:?} has no axis {axis}", self.shape()))
+        })
+    }
+
+    pub(crate) fn check_element<T: Element>(&self, operation: &str) -> Result<()> {
+        if self.dtype == T::DTYPE {
+            return Ok(());
+        }
+        let reason = format!("the tensor holds {}, not {}; cast it first", self.dtype, T::DTYPE);
+        Err(Error::invalid(operation, reason))
+    }
+
+    fn check_contiguous(&self) -> Result<(), String> {
+        if self.is_contiguous() {
+            return Ok(());
+        }
+        let (shape, strides) = (self.shape(), self.strides());
+        Err(format!("is a view of {shape:?} with strides {strides:?}; call `contiguous` first"))
+    }
+}
+
+fn resolve_axis(axis: isize, rank: usize) -> Option<usize> {
+    let from_start = if axis < 0 { rank.checked_add_signed(axis)? } else { axis as usize };
+    (from_start < rank).then_some(from_start)
+}
+
+/// An error unless `shape` is allowed and has `len` elements.
+pub(crate) fn check_len(operation: &str, shape: &[usize], len: usize) -> Result<()> {
+    check_shape(shape).map_err(|reason| Error::unsupported(operation, reason))?;
+    match shape.iter().product::<usize>() {
+        same if same == len => Ok(()),
+        other => {
+            Err(Error::invalid(operation, format!("{shape:?} has {other} elements, not {len}")))
+        }
+    }
+}
+
+impl Resource for Tensor {}
+
+impl sealed::Resource for Tensor {
+    fn argument(&self, writes: bool) -> Result<Argument<'_>, String> {
+        self.check_contiguous()?;
+        Ok(Argument(Arg::Buffer { span: self.span(), writes }))
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor<{}>{:?}", self.dtype, self.shape())
+    }
+}

@@ -1,0 +1,1 @@
+//! Tests that need the seam in `vk`, or the journal.

@@ -1,0 +1,83 @@
+//! Quiets the driver before the process exits.
+//!
+//! Nothing is destroyed at exit. But a driver whose threads are still running work when its own
+//! exit hooks tear its state down can crash, so a hook of ours stops submissions and waits first.
+
+use std::sync::Weak;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::{Error, Result};
+
+/// A hung device must not hang the exit.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+static EXITING: AtomicBool = AtomicBool::new(false);
+static BUSY: AtomicUsize = AtomicUsize::new(0);
+static WATCHED: Mutex<Vec<Weak<dyn Drain>>> = Mutex::new(Vec::new());
+
+/// Something with unfinished business at exit.
+pub(crate) trait Drain: Send + Sync {
+    /// Waits for submitted work and saves what should be kept.
+    fn drain(&self);
+}
+
+/// A stretch of driver calls that the exit hook waits for. None starts once it has run.
+pub(crate) struct Busy(());
+
+impl Busy {
+    pub fn enter() -> Result<Self> {
+        BUSY.fetch_add(1, SeqCst);
+        let busy = Self(());
+        if EXITING.load(SeqCst) { Err(Error::Exiting) } else { Ok(busy) }
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        BUSY.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Has `subject` drained at exit, if it is still alive then.
+pub(crate) fn watch(subject: Weak<dyn Drain>) {
+    let mut watched = WATCHED.lock();
+    watched.retain(|subject| subject.strong_count() > 0);
+    watched.push(subject);
+}
+
+/// Registers the hook.
+///
+/// Hooks run newest first, and a driver registers its own as late as its first dispatch. So call
+/// this once a dispatch has finished on each new driver. The hook does its work only once.
+pub(crate) fn register_hook() {
+    #[cfg(unix)]
+    // SAFETY: `hook` takes no arguments and does not unwind.
+    if unsafe { libc::atexit(hook) } != 0 {
+        log::warn!("could not register the exit hook; flush each Context before exiting");
+    }
+}
+
+#[cfg_attr(not(unix), allow(dead_code))]
+extern "C" fn hook() {
+    if EXITING.swap(true, SeqCst) {
+        return;
+    }
+    // On a thread of its own: this one's thread-locals, the layers' too, are already destroyed.
+    let worker = std::thread::Builder::new().name("vkiln-exit".into()).spawn(|| {
+        while BUSY.load(SeqCst) > 0 {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        let watched = std::mem::take(&mut *WATCHED.lock());
+        for subject in watched.iter().filter_map(Weak::upgrade) {
+            subject.drain();
+            std::mem::forget(subject);
+        }
+    });
+    let start = Instant::now();
+    while worker.as_ref().is_ok_and(|worker| !worker.is_finished()) && start.elapsed() < TIMEOUT {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}

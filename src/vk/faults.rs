@@ -1,0 +1,47 @@
+//! The test seam: makes chosen driver calls of one device fail.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+use ash::vk;
+
+/// A driver call that can be made to fail.
+#[derive(Clone, Copy)]
+pub(crate) enum Site {
+    /// `vkQueueSubmit` runs out of memory.
+    Submit,
+    /// Reading a semaphore finds the device lost.
+    Poll,
+    /// The heap is full.
+    Allocate,
+}
+
+#[derive(Default)]
+pub(crate) struct Faults {
+    failures_left: [AtomicU32; 3],
+    no_timestamps: AtomicBool,
+}
+
+impl Faults {
+    /// Makes the next `times` calls at `site` fail.
+    pub fn inject(&self, site: Site, times: u32) {
+        self.failures_left[site as usize].store(times, Relaxed);
+    }
+
+    /// Makes every queue report no valid timestamp bits.
+    pub fn hide_timestamps(&self) {
+        self.no_timestamps.store(true, Relaxed);
+    }
+
+    pub(super) fn hides_timestamps(&self) -> bool {
+        self.no_timestamps.load(Relaxed)
+    }
+
+    pub(super) fn at(&self, site: Site) -> Result<(), vk::Result> {
+        let left = &self.failures_left[site as usize];
+        match (left.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)), site) {
+            (Err(_), _) => Ok(()),
+            (Ok(_), Site::Poll) => Err(vk::Result::ERROR_DEVICE_LOST),
+            (Ok(_), Site::Submit | Site::Allocate) => Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY),
+        }
+    }
+}

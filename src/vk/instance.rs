@@ -1,0 +1,113 @@
+//! The Vulkan loader and instance.
+
+use std::ffi::CStr;
+use std::sync::Arc;
+
+use ash::{ext, khr, vk};
+
+use super::debug::{self, Validation};
+use crate::{Error, Result};
+
+const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
+
+const INSTALL_LOADER: &str = "install it (Debian, Ubuntu: libvulkan1; Fedora: vulkan-loader; \
+    Windows: the GPU's driver; macOS: the Vulkan SDK with MoltenVK)";
+pub(super) const INSTALL_DRIVER: &str = "install the GPU's Vulkan driver, or Mesa's software one \
+    (Debian, Ubuntu, Fedora: mesa-vulkan-drivers)";
+
+/// An instance, which is never destroyed: drivers are not reliable about being unloaded.
+pub(super) struct Instance {
+    pub entry: ash::Entry,
+    pub raw: ash::Instance,
+    /// The highest Vulkan version that devices of this instance may use.
+    pub api_version: u32,
+    pub debug_utils: bool,
+    /// The Vulkan version that the validation layer knows, if it is on.
+    pub validation: Option<u32>,
+}
+
+impl Instance {
+    pub fn new() -> Result<Arc<Self>> {
+        // SAFETY: this loads the system's Vulkan loader, whose initialisers we have to trust.
+        Self::with_entry(unsafe { ash::Entry::load() })
+    }
+
+    fn with_entry(entry: Result<ash::Entry, ash::LoadingError>) -> Result<Arc<Self>> {
+        let unavailable = |reason| Error::Unavailable { reason };
+        let entry = entry.map_err(|e| {
+            unavailable(format!("the Vulkan loader could not be opened ({e}); {INSTALL_LOADER}"))
+        })?;
+
+        let mode = Validation::from_env();
+        let validation = if mode == Validation::Off { None } else { layer_version(&entry) };
+        if mode != Validation::Off && validation.is_none() {
+            let reason = "VKILN_VALIDATION is set, but the validation layer is missing; install \
+                it (Debian, Ubuntu: vulkan-validationlayers)";
+            if mode == Validation::Strict {
+                return Err(unavailable(reason.into()));
+            }
+            log::warn!("{reason}");
+        }
+
+        // SAFETY: a query without handles.
+        let offered = unsafe { entry.enumerate_instance_extension_properties(None) };
+        let offered = offered.unwrap_or_default();
+        let has = |name| offered.iter().any(|e| e.extension_name_as_c_str() == Ok(name));
+        let debug_utils = has(ext::debug_utils::NAME) || validation.is_some();
+
+        let api_version = vk::API_VERSION_1_3;
+        let application =
+            vk::ApplicationInfo::default().engine_name(c"vkiln").api_version(api_version);
+        let mut info = vk::InstanceCreateInfo::default().application_info(&application);
+        let mut extensions = Vec::new();
+        if debug_utils {
+            extensions.push(ext::debug_utils::NAME.as_ptr());
+        }
+        // Without this the loader hides MoltenVK.
+        if has(khr::portability_enumeration::NAME) {
+            extensions.push(khr::portability_enumeration::NAME.as_ptr());
+            info = info.flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
+        }
+        let layers = [VALIDATION_LAYER.as_ptr()];
+        let mut checks = vk::ValidationFeaturesEXT::default().enabled_validation_features(&[
+            vk::ValidationFeatureEnableEXT::SYNCHRONIZATION_VALIDATION,
+        ]);
+        if validation.is_some() {
+            extensions.push(ext::validation_features::NAME.as_ptr());
+            info = info.enabled_layer_names(&layers).push_next(&mut checks);
+        }
+        let info = info.enabled_extension_names(&extensions);
+
+        // SAFETY: `info` points only at locals that outlive the call.
+        let raw = unsafe { entry.create_instance(&info, None) }.map_err(|e| {
+            unavailable(format!("no Vulkan driver could be started ({e:?}); {INSTALL_DRIVER}"))
+        })?;
+        if validation.is_some() {
+            let utils = ext::debug_utils::Instance::new(&entry, &raw);
+            // SAFETY: the extension is enabled, and the messenger lives as long as the instance.
+            unsafe { utils.create_debug_utils_messenger(&debug::messenger_info(mode), None) }
+                .map_err(super::failed("vkCreateDebugUtilsMessengerEXT"))?;
+        }
+        Ok(Arc::new(Self { entry, raw, api_version, debug_utils, validation }))
+    }
+}
+
+fn layer_version(entry: &ash::Entry) -> Option<u32> {
+    // SAFETY: a query without handles.
+    let layers = unsafe { entry.enumerate_instance_layer_properties() }.ok()?;
+    layers.iter().find(|l| l.layer_name_as_c_str() == Ok(VALIDATION_LAYER)).map(|l| l.spec_version)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_loader_says_what_to_install() {
+        // SAFETY: there is no such library, so no initialiser runs.
+        let entry = unsafe { ash::Entry::load_from("libvulkan-that-is-not-installed.so") };
+        let error = Instance::with_entry(entry).err().unwrap();
+        assert!(matches!(error, Error::Unavailable { .. }));
+        assert!(error.to_string().contains("libvulkan1"), "{error}");
+    }
+}

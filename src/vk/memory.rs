@@ -1,0 +1,208 @@
+//! Device memory from gpu-allocator, and the buffers bound to it.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use ash::vk;
+use gpu_allocator::vulkan::{self, Allocation, AllocationCreateDesc, AllocationScheme};
+use gpu_allocator::{AllocationError, AllocationSizes, MemoryLocation};
+use parking_lot::Mutex;
+
+use super::{Device, failed};
+use crate::{Error, Result};
+
+/// Every buffer starts at a multiple of this, in its memory and in the device's address space.
+const ALIGNMENT: u64 = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum MemoryKind {
+    /// The device's own memory. It is never mapped, so no resizable BAR is needed.
+    Device,
+    /// Cached, coherent host memory, for staging and pinned buffers.
+    Host,
+    /// Written by the host and read by kernels; on the card where the host can reach it.
+    Parameters,
+}
+
+/// Sub-allocates from large `VkDeviceMemory` blocks.
+pub(crate) struct Allocator {
+    // Declared first, because it frees its blocks on drop and needs the device for that.
+    inner: Mutex<vulkan::Allocator>,
+    pub(super) device: Arc<Device>,
+    requests: AtomicU64,
+}
+
+impl Allocator {
+    pub fn new(device: &Arc<Device>) -> Result<Arc<Self>> {
+        let physical = &device.adapter().0;
+        let inner = vulkan::Allocator::new(&vulkan::AllocatorCreateDesc {
+            instance: physical.instance.raw.clone(),
+            device: device.raw.clone(),
+            physical_device: physical.raw,
+            debug_settings: Default::default(),
+            buffer_device_address: true,
+            // Blocks start small and double, so that a small program takes little.
+            allocation_sizes: AllocationSizes::new(16 << 20, 4 << 20)
+                .with_max_device_memblock_size(256 << 20)
+                .with_max_host_memblock_size(64 << 20),
+        })
+        .map_err(|e| Error::driver("creating the allocator", e))?;
+        let (inner, device) = (Mutex::new(inner), device.clone());
+        Ok(Arc::new(Self { inner, device, requests: AtomicU64::new(0) }))
+    }
+
+    /// How many buffers and images have been asked of the driver so far.
+    pub fn requests(&self) -> u64 {
+        self.requests.load(Ordering::Relaxed)
+    }
+
+    /// The number of live `VkDeviceMemory` blocks, and their bytes.
+    pub fn blocks(&self) -> (usize, u64) {
+        let report = self.inner.lock().generate_report();
+        (report.blocks.len(), report.total_capacity_bytes)
+    }
+
+    /// Memory for a buffer (`linear`) or an image; `None` if the heap is full.
+    pub(super) fn allocate(
+        self: &Arc<Self>,
+        requirements: vk::MemoryRequirements,
+        kind: MemoryKind,
+        linear: bool,
+    ) -> Result<Option<Memory>> {
+        self.requests.fetch_add(1, Ordering::Relaxed);
+        #[cfg(test)]
+        if self.device.faults.at(super::faults::Site::Allocate).is_err() {
+            return Ok(None);
+        }
+        let allocation = self.inner.lock().allocate(&AllocationCreateDesc {
+            name: "",
+            requirements: requirements.alignment(requirements.alignment.max(ALIGNMENT)),
+            location: match kind {
+                MemoryKind::Device => MemoryLocation::GpuOnly,
+                MemoryKind::Host => MemoryLocation::GpuToCpu,
+                MemoryKind::Parameters => MemoryLocation::CpuToGpu,
+            },
+            linear,
+            allocation_scheme: AllocationScheme::GpuAllocatorManaged,
+        });
+        match allocation {
+            Ok(allocation) => Ok(Some(Memory { allocator: self.clone(), allocation })),
+            Err(AllocationError::OutOfMemory) => Ok(None),
+            // gpu-allocator has no variant of its own for this result.
+            Err(AllocationError::Internal(text)) if text.contains("OUT_OF_HOST_MEMORY") => Ok(None),
+            Err(e) => Err(Error::driver("vkAllocateMemory", e)),
+        }
+    }
+}
+
+/// A range of a `VkDeviceMemory`, which returns to its allocator on drop.
+pub(super) struct Memory {
+    allocator: Arc<Allocator>,
+    allocation: Allocation,
+}
+
+impl Memory {
+    pub fn binding(&self) -> (vk::DeviceMemory, u64) {
+        // SAFETY: callers only bind to the handle; they never free or map it.
+        (unsafe { self.allocation.memory() }, self.allocation.offset())
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if let Err(e) = self.allocator.inner.lock().free(std::mem::take(&mut self.allocation)) {
+            log::error!("freeing device memory: {e}");
+        }
+    }
+}
+
+/// A `VkBuffer` with its memory.
+pub(crate) struct RawBuffer {
+    device: Arc<Device>,
+    pub(super) raw: vk::Buffer,
+    size: u64,
+    address: u64,
+    memory: Option<Memory>,
+}
+
+impl RawBuffer {
+    /// A buffer of `size` bytes, which must not be zero; `None` if the heap is full.
+    pub fn new(allocator: &Arc<Allocator>, size: u64, kind: MemoryKind) -> Result<Option<Self>> {
+        use vk::BufferUsageFlags as Usage;
+        let device = &allocator.device;
+        let usage = Usage::STORAGE_BUFFER | Usage::SHADER_DEVICE_ADDRESS;
+        let info = vk::BufferCreateInfo::default()
+            .size(size)
+            .usage(match kind {
+                MemoryKind::Parameters => usage | Usage::UNIFORM_BUFFER | Usage::TRANSFER_SRC,
+                _ => usage | Usage::TRANSFER_SRC | Usage::TRANSFER_DST,
+            })
+            .sharing_mode(device.sharing_mode())
+            .queue_family_indices(&device.families);
+        // SAFETY: the size is within the device's limit and the families are the device's own.
+        let raw = match unsafe { device.raw.create_buffer(&info, None) } {
+            Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY) => return Ok(None),
+            other => other.map_err(failed("vkCreateBuffer"))?,
+        };
+        let mut buffer = Self { device: device.clone(), raw, size, address: 0, memory: None };
+
+        // SAFETY: the buffer is alive.
+        let requirements = unsafe { device.raw.get_buffer_memory_requirements(raw) };
+        let Some(memory) = allocator.allocate(requirements, kind, true)? else { return Ok(None) };
+        let (handle, offset) = buffer.memory.insert(memory).binding();
+        // SAFETY: the memory meets the buffer's requirements and was allocated for addressing.
+        unsafe {
+            device
+                .raw
+                .bind_buffer_memory(raw, handle, offset)
+                .map_err(failed("vkBindBufferMemory"))?;
+            let info = vk::BufferDeviceAddressInfo::default().buffer(raw);
+            buffer.address = device.raw.get_buffer_device_address(&info);
+        }
+        Ok(Some(buffer))
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The start of the mapping, which is aligned for any type that a shader can read.
+    fn mapping(&self, offset: usize, len: usize) -> NonNull<u8> {
+        assert!(offset.checked_add(len).is_some_and(|end| end as u64 <= self.size));
+        let start = self.memory.as_ref().and_then(|memory| memory.allocation.mapped_ptr());
+        // SAFETY: the range lies inside the mapping, as just checked.
+        unsafe { start.expect("host-visible buffers are mapped").cast::<u8>().add(offset) }
+    }
+
+    /// The first `len` bytes of a host-visible buffer that nothing writes while they are borrowed.
+    pub fn bytes(&self, len: usize) -> &[u8] {
+        // SAFETY: the memory is mapped while `self` lives, and the module's contract rules out
+        // writers. The driver, not Rust, allocated it, so its bytes count as initialised.
+        unsafe { std::slice::from_raw_parts(self.mapping(0, len).as_ptr(), len) }
+    }
+
+    /// Bytes of a host-visible buffer that nothing else touches while they are borrowed.
+    #[allow(clippy::mut_from_ref, reason = "exclusive by the module's contract")]
+    pub fn bytes_mut(&self, offset: usize, len: usize) -> &mut [u8] {
+        // SAFETY: as in `bytes`, and the contract rules out readers too.
+        unsafe { std::slice::from_raw_parts_mut(self.mapping(offset, len).as_ptr(), len) }
+    }
+
+    /// The first word of a host-visible buffer, which kernels may write at any time.
+    pub fn flag(&self) -> &AtomicU32 {
+        // SAFETY: the word is aligned and mapped, and the host touches it only through this.
+        unsafe { AtomicU32::from_ptr(self.mapping(0, 4).cast().as_ptr()) }
+    }
+}
+
+impl Drop for RawBuffer {
+    fn drop(&mut self) {
+        // SAFETY: by the module's contract no submitted work refers to it.
+        unsafe { self.device.raw.destroy_buffer(self.raw, None) };
+    }
+}

@@ -1,0 +1,135 @@
+//! Shader modules, pipeline layouts and compute pipelines.
+
+use std::ffi::CStr;
+use std::sync::Arc;
+
+use ash::vk;
+
+use super::{Device, PipelineCache, SetLayoutId, exit, failed};
+use crate::Result;
+
+pub(crate) struct ShaderModule {
+    device: Arc<Device>,
+    raw: vk::ShaderModule,
+}
+
+impl ShaderModule {
+    pub fn new(device: &Arc<Device>, spirv: &[u32]) -> Result<Self> {
+        let _busy = exit::Busy::enter()?;
+        let info = vk::ShaderModuleCreateInfo::default().code(spirv);
+        // SAFETY: the module's contract promises valid SPIR-V.
+        let raw = unsafe { device.raw.create_shader_module(&info, None) };
+        Ok(Self { device: device.clone(), raw: raw.map_err(failed("vkCreateShaderModule"))? })
+    }
+}
+
+impl Drop for ShaderModule {
+    fn drop(&mut self) {
+        // SAFETY: pipelines do not need their module once they are made.
+        unsafe { self.device.raw.destroy_shader_module(self.raw, None) };
+    }
+}
+
+pub(crate) struct PipelineLayout {
+    device: Arc<Device>,
+    raw: vk::PipelineLayout,
+    set: Option<SetLayoutId>,
+}
+
+impl PipelineLayout {
+    /// A layout with `push_bytes` of push constants, which must not be zero, and at most one set.
+    pub fn new(device: &Arc<Device>, set: Option<SetLayoutId>, push_bytes: u32) -> Result<Self> {
+        let stage_flags = vk::ShaderStageFlags::COMPUTE;
+        let ranges = [vk::PushConstantRange { stage_flags, offset: 0, size: push_bytes }];
+        let sets = set.map(|set| set.raw);
+        let info = vk::PipelineLayoutCreateInfo::default()
+            .set_layouts(sets.as_slice())
+            .push_constant_ranges(&ranges);
+        // SAFETY: the set layout is alive and the range is within the device's limit.
+        let raw = unsafe { device.raw.create_pipeline_layout(&info, None) };
+        Ok(Self {
+            device: device.clone(),
+            raw: raw.map_err(failed("vkCreatePipelineLayout"))?,
+            set,
+        })
+    }
+}
+
+impl Drop for PipelineLayout {
+    fn drop(&mut self) {
+        // SAFETY: by the module's contract no command buffer that uses it is being recorded.
+        unsafe { self.device.raw.destroy_pipeline_layout(self.raw, None) };
+    }
+}
+
+/// The handles of a pipeline and its layouts, which someone else keeps alive.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PipelineId {
+    pub(super) raw: vk::Pipeline,
+    pub(super) layout: vk::PipelineLayout,
+    pub set_layout: Option<SetLayoutId>,
+}
+
+pub(crate) struct Pipeline {
+    device: Arc<Device>,
+    id: PipelineId,
+}
+
+impl Pipeline {
+    /// Compiles `entry` with 32-bit specialisation `constants`, given as (id, value).
+    ///
+    /// With `full_subgroups`, every subgroup has exactly the device's usual size.
+    pub fn new(
+        cache: &PipelineCache,
+        module: &ShaderModule,
+        entry: &CStr,
+        layout: &PipelineLayout,
+        constants: &[(u32, u32)],
+        full_subgroups: bool,
+    ) -> Result<Self> {
+        let _busy = exit::Busy::enter()?;
+        let device = &module.device;
+        let values: Vec<u32> = constants.iter().map(|constant| constant.1).collect();
+        let entries: Vec<_> = (constants.iter().zip((0..).step_by(4)))
+            .map(|(&(constant_id, _), offset)| vk::SpecializationMapEntry {
+                constant_id,
+                offset,
+                size: 4,
+            })
+            .collect();
+        let specialization = vk::SpecializationInfo::default()
+            .map_entries(&entries)
+            .data(bytemuck::cast_slice(&values));
+        let mut stage = vk::PipelineShaderStageCreateInfo::default()
+            .stage(vk::ShaderStageFlags::COMPUTE)
+            .module(module.raw)
+            .name(entry)
+            .specialization_info(&specialization);
+        let capabilities = &device.adapter().0.capabilities;
+        let mut size = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default()
+            .required_subgroup_size(capabilities.limits.subgroup_size);
+        if full_subgroups {
+            stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
+            if capabilities.can_require_subgroup_size {
+                stage = stage.push_next(&mut size);
+            }
+        }
+        let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout.raw);
+        // SAFETY: the module's contract covers the shader; the cache synchronises itself.
+        let pipelines = unsafe { device.raw.create_compute_pipelines(cache.raw, &[info], None) }
+            .map_err(|(_, result)| failed("vkCreateComputePipelines")(result))?;
+        let id = PipelineId { raw: pipelines[0], layout: layout.raw, set_layout: layout.set };
+        Ok(Self { device: device.clone(), id })
+    }
+
+    pub fn id(&self) -> PipelineId {
+        self.id
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        // SAFETY: by the module's contract no submitted work refers to it.
+        unsafe { self.device.raw.destroy_pipeline(self.id.raw, None) };
+    }
+}

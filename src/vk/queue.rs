@@ -1,0 +1,207 @@
+//! Hardware queues, which a device lends to streams.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use ash::vk;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{CommandBuffer, Device, Fence, SemaphoreId, exit, failed};
+use crate::Result;
+
+/// Each queue costs start-up time and memory, so only this many are made.
+const MAX_COMPUTE_QUEUES: u32 = 8;
+const MAX_TRANSFER_QUEUES: u32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum QueueKind {
+    Compute,
+    HighPriority,
+    /// A copy engine, which cannot dispatch.
+    Transfer,
+}
+
+impl QueueKind {
+    pub(super) fn priority(self) -> f32 {
+        if self == Self::HighPriority { 1.0 } else { 0.5 }
+    }
+}
+
+/// The queues to make, by family.
+///
+/// All compute queues come from one family, so that a recorded graph can run on any of them.
+pub(super) fn plan(families: &[vk::QueueFamilyProperties]) -> Vec<(u32, Vec<QueueKind>)> {
+    use vk::QueueFlags as Can;
+    let find = |with, without| {
+        let fits = |f: &&vk::QueueFamilyProperties| {
+            f.queue_flags.contains(with) && !f.queue_flags.intersects(without)
+        };
+        (0u32..).zip(families).find(|(_, family)| fits(family))
+    };
+    let mut plan = Vec::new();
+    let without =
+        if std::env::var_os("VKILN_TMP_GENERAL").is_some() { Can::empty() } else { Can::GRAPHICS };
+    if let Some((index, family)) = find(Can::COMPUTE, without).or(find(Can::COMPUTE, Can::empty()))
+    {
+        let mut kinds =
+            vec![QueueKind::Compute; family.queue_count.min(MAX_COMPUTE_QUEUES) as usize];
+        if let [_, .., last] = &mut kinds[..] {
+            *last = QueueKind::HighPriority;
+        }
+        plan.push((index, kinds));
+    }
+    let not_a_copy_engine = Can::COMPUTE
+        | Can::GRAPHICS
+        | Can::VIDEO_DECODE_KHR
+        | Can::VIDEO_ENCODE_KHR
+        | Can::OPTICAL_FLOW_NV;
+    if let Some((index, family)) = find(Can::TRANSFER, not_a_copy_engine) {
+        let count = family.queue_count.min(MAX_TRANSFER_QUEUES);
+        plan.push((index, vec![QueueKind::Transfer; count as usize]));
+    }
+    plan
+}
+
+pub(super) struct Queue {
+    raw: vk::Queue,
+    pub family: u32,
+    kind: QueueKind,
+    borrowers: AtomicUsize,
+    /// How many submissions were made. Its lock is the queue's external synchronisation.
+    submissions: Mutex<u64>,
+}
+
+impl Queue {
+    pub fn new(raw: vk::Queue, family: u32, kind: QueueKind) -> Self {
+        Self { raw, family, kind, borrowers: AtomicUsize::new(0), submissions: Mutex::new(0) }
+    }
+}
+
+/// The loan of a queue, which ends on drop. Leases share a queue when there are too few.
+pub(crate) struct QueueLease {
+    device: Arc<Device>,
+    index: usize,
+}
+
+impl QueueLease {
+    /// Borrows the least used queue of `kind`, or of the compute kind if there is none.
+    pub fn new(device: &Arc<Device>, kind: QueueKind) -> Self {
+        let least_used = |kind| {
+            let of_kind = device.queues.iter().enumerate().filter(|(_, queue)| queue.kind == kind);
+            of_kind.min_by_key(|(_, queue)| queue.borrowers.load(Ordering::Relaxed)).map(|(i, _)| i)
+        };
+        let index = least_used(kind).or_else(|| least_used(QueueKind::Compute)).unwrap_or(0);
+        device.queues[index].borrowers.fetch_add(1, Ordering::Relaxed);
+        Self { device: device.clone(), index }
+    }
+
+    fn queue(&self) -> &Queue {
+        &self.device.queues[self.index]
+    }
+
+    pub fn family(&self) -> u32 {
+        self.queue().family
+    }
+
+    /// How many bits of a timestamp count; none if the queue has no timestamps.
+    pub fn timestamp_bits(&self) -> u32 {
+        #[cfg(test)]
+        if self.device.faults.hides_timestamps() {
+            return 0;
+        }
+        self.device.adapter().0.families[self.family() as usize].timestamp_valid_bits
+    }
+
+    /// Submits `commands` to run after `waits`, then signal `signal` and `fence`.
+    ///
+    /// Returns the submission's number on this queue.
+    pub fn submit(
+        &self,
+        commands: &CommandBuffer,
+        waits: &[(SemaphoreId, u64)],
+        signal: (SemaphoreId, u64),
+        fence: &Fence,
+    ) -> Result<u64> {
+        let _busy = exit::Busy::enter()?;
+        #[cfg(test)]
+        self.device.faults.at(super::faults::Site::Submit).map_err(failed("vkQueueSubmit"))?;
+        let semaphores: SmallVec<[_; 4]> = waits.iter().map(|wait| wait.0.0).collect();
+        let values: SmallVec<[_; 4]> = waits.iter().map(|wait| wait.1).collect();
+        let stages: SmallVec<[_; 4]> =
+            SmallVec::from_elem(vk::PipelineStageFlags::ALL_COMMANDS, waits.len());
+        let (buffers, signals, signal_values) = ([commands.raw], [signal.0.0], [signal.1]);
+        let mut timeline = vk::TimelineSemaphoreSubmitInfo::default()
+            .wait_semaphore_values(&values)
+            .signal_semaphore_values(&signal_values);
+        let info = vk::SubmitInfo::default()
+            .wait_semaphores(&semaphores)
+            .wait_dst_stage_mask(&stages)
+            .command_buffers(&buffers)
+            .signal_semaphores(&signals)
+            .push_next(&mut timeline);
+
+        let queue = self.queue();
+        let mut submissions = queue.submissions.lock();
+        // SAFETY: the queue is locked, the command buffer is ended and the fence is unsignalled.
+        unsafe { self.device.raw.queue_submit(queue.raw, &[info], fence.raw) }
+            .map_err(failed("vkQueueSubmit"))?;
+        *submissions += 1;
+        Ok(*submissions)
+    }
+
+    /// Lets the driver retire finished work, if submission `finished` is still the newest.
+    ///
+    /// The queue is then idle already, so its lock is not held across a real wait.
+    pub fn settle(&self, finished: u64) -> Result<()> {
+        let queue = self.queue();
+        let submissions = queue.submissions.lock();
+        if *submissions != finished {
+            return Ok(());
+        }
+        // SAFETY: the queue is locked.
+        unsafe { self.device.raw.queue_wait_idle(queue.raw) }.map_err(failed("vkQueueWaitIdle"))
+    }
+
+    #[cfg(test)]
+    pub fn borrowers(device: &Device) -> usize {
+        device.queues.iter().map(|queue| queue.borrowers.load(Ordering::Relaxed)).sum()
+    }
+}
+
+impl Drop for QueueLease {
+    fn drop(&mut self) {
+        self.queue().borrowers.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::QueueKind::*;
+    use super::*;
+
+    fn family(queue_flags: vk::QueueFlags, queue_count: u32) -> vk::QueueFamilyProperties {
+        vk::QueueFamilyProperties { queue_flags, queue_count, ..Default::default() }
+    }
+
+    #[test]
+    fn one_queue_serves_everything() {
+        let all = vk::QueueFlags::GRAPHICS | vk::QueueFlags::COMPUTE | vk::QueueFlags::TRANSFER;
+        assert_eq!(plan(&[family(all, 1)]), [(0, vec![Compute])]);
+    }
+
+    #[test]
+    fn compute_and_copy_engines_are_preferred_and_video_queues_are_not_used() {
+        use vk::QueueFlags as Can;
+        let families = [
+            family(Can::GRAPHICS | Can::COMPUTE | Can::TRANSFER, 16),
+            family(Can::VIDEO_DECODE_KHR | Can::TRANSFER, 1),
+            family(Can::TRANSFER, 4),
+            family(Can::COMPUTE | Can::TRANSFER, 3),
+        ];
+        assert_eq!(
+            plan(&families),
+            [(3, vec![Compute, Compute, HighPriority]), (2, vec![Transfer; 2])]
+        );
+    }
+}
