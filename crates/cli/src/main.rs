@@ -1,1 +1,65 @@
-fn main() {}
+//! The `vkiln` command line. It uses the library's public API alone.
+#![forbid(unsafe_code)]
+
+mod bench;
+mod console;
+mod failure;
+mod filter;
+mod info;
+mod profiling;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use vkiln::Adapter;
+
+use failure::{Failure, Result};
+
+/// Inspect, test and measure the Vulkan devices that vkiln computes on.
+#[derive(Parser)]
+#[command(name = "vkiln", version, after_help = ENVIRONMENT)]
+struct Arguments {
+    /// The adapter: its number in `vkiln info`, or part of its name [default: the best]
+    #[arg(long, global = true, env = "VKILN_DEVICE", value_name = "N|NAME")]
+    device: Option<String>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const ENVIRONMENT: &str = "\
+Environment:
+  RUST_LOG          what to log: error, warn (the default), info or debug
+  VKILN_VALIDATION  Vulkan's validation layer: off (the default), on, or strict to abort on a message
+  VKILN_CACHE_DIR   where compiled pipelines are kept; empty for nowhere";
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the adapters, their limits and their fast paths
+    Info(info::Arguments),
+    /// Time the runtime and the operators
+    Bench(bench::Arguments),
+}
+
+/// The adapter that `--device` names. It is looked up late, so that wrong usage shows without one.
+struct DeviceChoice(Option<String>);
+
+impl DeviceChoice {
+    fn adapter(&self) -> Result<Adapter> {
+        let choice = self.0.as_deref().filter(|choice| !choice.trim().is_empty());
+        Adapter::find(choice.unwrap_or("0")).map_err(|error| match error {
+            vkiln::Error::InvalidArgument { .. } => Failure::Usage(error.to_string()),
+            _ => error.into(),
+        })
+    }
+}
+
+fn main() -> ExitCode {
+    let Arguments { device, command } = Arguments::parse();
+    console::start_logging();
+    let device = DeviceChoice(device);
+    let outcome = match command {
+        Command::Info(arguments) => info::run(&arguments, &device),
+        Command::Bench(arguments) => bench::run(&arguments, &device),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}

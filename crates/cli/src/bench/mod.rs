@@ -1,0 +1,125 @@
+//! `vkiln bench`: times each case through the public API, and checks what it computed.
+
+mod cases;
+mod data;
+mod timing;
+
+use serde_json::{Value, json};
+use vkiln::{AdapterKind, Context};
+
+use crate::console::{self, note, print};
+use crate::failure::{Failure, Result};
+use crate::filter::Filter;
+use crate::{DeviceChoice, profiling};
+use cases::{CASES, Case, Measurement, Rate, Sizes};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Run only the cases whose names contain one of these comma-separated words
+    filter: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    profiling: profiling::Options,
+}
+
+pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
+    let filter = Filter::new(arguments.filter.as_deref());
+    let cases: Vec<_> = CASES.iter().filter(|case| filter.takes(case.name)).collect();
+    if cases.is_empty() {
+        return Err(filter.no_match(&CASES.iter().map(|case| case.name).collect::<Vec<_>>()));
+    }
+    arguments.profiling.check()?;
+    let context = Context::global(&device.adapter()?)?;
+    let name = context.adapter().name();
+    if arguments.profiling.wanted() {
+        log::warn!("the times include the profiler's timestamps");
+        context.start_profiling()?;
+    }
+
+    let failed = measure_all(&context, &cases, arguments.json)?;
+
+    if arguments.profiling.wanted() {
+        let profile = context.stop_profiling()?;
+        match (arguments.profiling.profile, arguments.json) {
+            (true, true) => note(&profile),
+            (true, false) => print(format_args!("\n{profile}"))?,
+            (false, _) => {}
+        }
+        arguments.profiling.save_trace(&[(name.into(), profile)])?;
+    }
+    if failed.is_empty() { Ok(()) } else { Err(Failure::Failed(failed.join("; "))) }
+}
+
+/// Prints the report, and returns what went wrong. One case's failure does not stop the others.
+fn measure_all(context: &Context, cases: &[&Case], as_json: bool) -> Result<Vec<String>> {
+    let adapter = context.adapter();
+    let shrunk = adapter.kind() == AdapterKind::Software;
+    let sizes = if shrunk { Sizes::SHRUNK } else { Sizes::FULL };
+    if !as_json {
+        let remark = if shrunk { ": the cases are shrunk for a software device" } else { "" };
+        print(format_args!("{}{remark}", adapter.name()))?;
+        print(columns(["case", "time", "rate", "error", "allocations"]))?;
+    }
+    let mut report = json!({ "device": adapter.name(), "cases": {} });
+    let (bar, mut failed) = (console::progress(cases.len()), Vec::new());
+    for &Case { name, max_error, measure } in cases {
+        bar.set_message(*name);
+        let _label = vkiln::label(name);
+        match measure(context, &sizes) {
+            Ok(found) => {
+                if found.error.is_nan() || found.error > *max_error {
+                    let error = found.error;
+                    failed.push(format!("{name}: the error {error:.1e} is above {max_error:e}"));
+                }
+                report["cases"][name] = to_json(&found, shrunk);
+                if !as_json {
+                    bar.suspend(|| print(to_text(name, &found)))?;
+                }
+            }
+            Err(error) => {
+                report["failures"][name] = error.to_string().into();
+                failed.push(format!("{name}: {error}"));
+            }
+        }
+        bar.inc(1);
+    }
+    drop(bar);
+    if as_json {
+        print(report)?;
+    }
+    Ok(failed)
+}
+
+/// An error that is not finite becomes `null`, which the comparison with peers treats as wrong.
+fn to_json(Measurement { timing, error, .. }: &Measurement, shrunk: bool) -> Value {
+    let mut entry = json!({
+        "seconds": timing.seconds,
+        "error": error,
+        "driver_allocations": timing.driver_allocations,
+    });
+    if shrunk {
+        entry["shrunk"] = true.into();
+    }
+    entry
+}
+
+fn columns([name, time, rate, error, allocations]: [&str; 5]) -> String {
+    format!("{name:<16}{time:>12}{rate:>16}{error:>10}{allocations:>13}")
+}
+
+fn to_text(name: &str, Measurement { timing, rate, error }: &Measurement) -> String {
+    let time = match timing.seconds {
+        seconds if seconds < 1e-3 => format!("{:.2} µs", seconds * 1e6),
+        seconds => format!("{:.3} ms", seconds * 1e3),
+    };
+    let giga = |count: u64| count as f64 / timing.seconds / 1e9;
+    let rate = match *rate {
+        Rate::None => String::new(),
+        Rate::Bytes(bytes) => format!("{:.1} GB/s", giga(bytes)),
+        Rate::Flops(flops) if giga(flops) < 1e3 => format!("{:.1} GFLOP/s", giga(flops)),
+        Rate::Flops(flops) => format!("{:.1} TFLOP/s", giga(flops) / 1e3),
+    };
+    columns([name, &time, &rate, &format!("{error:.1e}"), &timing.driver_allocations.to_string()])
+}

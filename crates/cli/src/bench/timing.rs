@@ -1,0 +1,47 @@
+//! Wall-clock timing.
+
+use std::time::{Duration, Instant};
+
+use vkiln::{Context, Result};
+
+/// An idle card lowers its clocks, and needs about this long under load to raise them.
+const WARM_UP: Duration = Duration::from_secs(1);
+const MIN_SAMPLING: Duration = Duration::from_millis(200);
+const MIN_SAMPLES: usize = 9;
+
+pub struct Timing {
+    /// The median wall time of one launch, with its share of the wait.
+    pub seconds: f64,
+    /// What the driver was asked for during the timed loop. A steady loop asks for nothing.
+    pub driver_allocations: u64,
+}
+
+/// Times rounds of `launches` calls of `launch` and one wait.
+pub fn time(
+    context: &Context,
+    launches: usize,
+    mut launch: impl FnMut() -> Result<()>,
+) -> Result<Timing> {
+    let mut round = || {
+        let start = Instant::now();
+        (0..launches).try_for_each(|_| launch())?;
+        context.flush().map(|()| start.elapsed())
+    };
+    // The card is idle while the first round compiles its pipelines, so that does not warm it.
+    round()?;
+    let warming = Instant::now();
+    while warming.elapsed() < WARM_UP {
+        round()?;
+    }
+
+    let allocations = context.memory_stats().driver_allocations;
+    let (sampling, mut samples) = (Instant::now(), Vec::new());
+    while samples.len() < MIN_SAMPLES || sampling.elapsed() < MIN_SAMPLING {
+        samples.push(round()?);
+    }
+    samples.sort_unstable();
+    Ok(Timing {
+        seconds: samples[samples.len() / 2].as_secs_f64() / launches as f64,
+        driver_allocations: context.memory_stats().driver_allocations - allocations,
+    })
+}
