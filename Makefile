@@ -1,0 +1,54 @@
+# The everyday commands. `run` and `test` need only Rust: tools/setup sees to the rest.
+
+CARGO ?= cargo
+# For `run`, `test` and `lint`, such as `--release` or `--features shaderc`.
+CARGO_FLAGS ?=
+# `--check` makes `shaders` write nothing, and fail if the SPIR-V is not current.
+SHADER_FLAGS ?=
+# For `bench`; see tools/bench/README.md.
+BENCH_FLAGS ?=
+
+EXAMPLES := $(patsubst examples/%.rs,%,$(wildcard examples/*.rs)) \
+	$(patsubst examples/%/main.rs,%,$(wildcard examples/*/main.rs))
+ONLINE_EXAMPLES := embed
+SHADER_FOLDERS := $(wildcard shaders examples/shaders tests/shaders tools/bench/shaders)
+
+.PHONY: run test shaders bench lint
+
+run:
+	@tools/setup run
+	$(CARGO) run $(CARGO_FLAGS) --example digits
+
+# Any validation message aborts, and the user's own pipeline cache is left alone.
+test: export VKILN_VALIDATION := strict
+test: export VKILN_CACHE_DIR := $(CURDIR)/target/vkiln-cache
+test:
+	@tools/setup test
+	$(CARGO) test $(CARGO_FLAGS) --workspace --no-fail-fast
+	@for example in $(sort $(filter-out $(ONLINE_EXAMPLES),$(EXAMPLES))); do \
+		printf '\nexample %s\n' "$$example"; \
+		$(CARGO) run $(CARGO_FLAGS) --quiet --example "$$example" || exit; \
+	done
+
+SHADER_TOOL := $(CARGO) run --manifest-path tools/shaders/Cargo.toml
+
+# Left to itself, the shaderc crate would take the system's library, and Debian 12's is too old.
+shaders:
+ifdef SHADERC_LIB_DIR
+	LD_LIBRARY_PATH="$(SHADERC_LIB_DIR)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
+		$(SHADER_TOOL) -- $(SHADER_FLAGS) $(SHADER_FOLDERS)
+else
+	@echo "Building shaderc from source, which takes minutes and needs cmake, git, Python and a C++"
+	@echo "compiler. That source is older than shaderc 2026.3, whose exact output CI expects."
+	@echo "To use that one (conda-forge has it), set SHADERC_LIB_DIR to the folder of its library."
+	$(SHADER_TOOL) --features shaderc/build-from-source -- $(SHADER_FLAGS) $(SHADER_FOLDERS)
+endif
+
+bench:
+	@tools/setup run
+	tools/bench/run $(BENCH_FLAGS)
+
+lint:
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy $(CARGO_FLAGS) --workspace --all-targets -- -D warnings
+	RUSTDOCFLAGS="-D warnings" $(CARGO) doc $(CARGO_FLAGS) --workspace --no-deps
