@@ -98,13 +98,13 @@ pub enum Error {
     Exiting,
 
     /// A file could not be written.
-    #[error("{}: {source}", path.display())]
+    #[error("{}: {cause}", path.display())]
     #[non_exhaustive]
     Io {
         /// The file.
         path: std::path::PathBuf,
         /// The system's error.
-        source: Arc<std::io::Error>,
+        cause: Arc<std::io::Error>,
     },
 }
 

@@ -20,5 +20,5 @@ pub(crate) fn write_atomically(
         writer.into_inner()?.persist(path)?;
         Ok(())
     };
-    write().map_err(|e: io::Error| Error::Io { path: path.to_owned(), source: Arc::new(e) })
+    write().map_err(|e: io::Error| Error::Io { path: path.to_owned(), cause: Arc::new(e) })
 }

@@ -84,7 +84,14 @@ impl Context {
         if on { self.adapter().matrix_shapes() } else { &[] }
     }
 
-    /// Submits all recorded work, waits for it and recycles what it used.
+    /// Submits all recorded work and waits for it.
+    pub fn synchronize(&self) -> Result<()> {
+        self.core().wait_for_all()?;
+        self.core().take_fault()
+    }
+
+    /// As [`synchronize`](Self::synchronize), and then idles the queues and recycles all that the
+    /// work used, which takes some microseconds more.
     ///
     /// This is always correct and never required: read-backs wait for what they need.
     pub fn flush(&self) -> Result<()> {

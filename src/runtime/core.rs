@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::ContextConfig;
 use super::cleanup::CleanupList;
-use super::hazard::Stamp;
+use super::hazard::{Stamp, Stamps};
 use super::health::Health;
 use super::kernel::Caches;
 use super::kernel::kernels::codes;
@@ -143,11 +143,17 @@ impl Core {
         Err(Error::Kernel { reason })
     }
 
+    /// Waits for all work recorded so far, and returns where each lane then stood.
+    pub fn wait_for_all(&self) -> Result<Stamps> {
+        let submit = |lane: &Lane| Ok(Stamp { lane: lane.index, position: lane.submit(self)? });
+        let ends = self.lanes().map(submit).collect::<Result<Stamps>>()?;
+        self.wait(&ends)?;
+        Ok(ends)
+    }
+
     /// Finishes all work recorded so far, and recycles what it used.
     pub fn finish_all(&self) -> Result<()> {
-        let submit = |lane: &Lane| Ok(Stamp { lane: lane.index, position: lane.submit(self)? });
-        let ends = self.lanes().map(submit).collect::<Result<super::hazard::Stamps>>()?;
-        self.wait(&ends)?;
+        let ends = self.wait_for_all()?;
         ends.iter().try_for_each(|end| self.lane(end.lane).settle(self, end.position))?;
         self.collect_garbage()
     }

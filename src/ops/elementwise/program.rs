@@ -117,8 +117,9 @@ impl<'a> Program<'a> {
     }
 
     fn launch(&self, inputs: &[&Tensor], result: Value, target: &Tensor) -> Result<()> {
-        let operands: SmallVec<[&Tensor; MAX_INPUTS + 1]> =
-            [target].iter().chain(inputs).copied().collect();
+        let mut operands = [target; MAX_INPUTS + 1];
+        operands[1..=inputs.len()].copy_from_slice(inputs);
+        let operands = &operands[..=inputs.len()];
         let mut axes = collapse::<{ MAX_INPUTS + 1 }>(target.shape(), |axis| {
             let stride =
                 |operand: &&Tensor| operand.layout().broadcast_stride(target.rank() - 1 - axis);
@@ -135,11 +136,15 @@ impl<'a> Program<'a> {
         let vectors = (axes.len() == 1 || inner_size % LANES == 0)
             && (0..operands.len()).all(|i| inner_strides[i] == 0 || loads_by_vector(i));
 
-        let mut table = SmallVec::<[u32; TABLE_WORDS]>::from_slice(&self.scalars);
-        for (size, strides) in &axes {
-            table.extend([size].into_iter().chain(&strides[..operands.len()]).map(|&n| n as u32));
+        let words = self.scalars.len() + axes.len() * (1 + operands.len());
+        let mut table = SmallVec::<[u32; TABLE_WORDS]>::from_elem(0, words.max(TABLE_WORDS));
+        let (scalars, entries) = table.split_at_mut(self.scalars.len());
+        scalars.copy_from_slice(&self.scalars);
+        for (entry, (size, strides)) in entries.chunks_mut(1 + operands.len()).zip(&axes) {
+            entry[0] = *size as u32;
+            entry[1..].iter_mut().zip(strides).for_each(|(word, &stride)| *word = stride as u32);
         }
-        let spilled = table.len() > TABLE_WORDS;
+        let (table, spilled) = (&table[..], words > TABLE_WORDS);
 
         let moves_bits =
             self.steps.is_empty() && matches!(inputs, [only] if only.dtype() == target.dtype());
@@ -171,12 +176,12 @@ impl<'a> Program<'a> {
             input2: input(2),
             input3: input(3),
             spilled_table: if spilled {
-                Arg::Block(bytemuck::cast_slice(&table))
+                Arg::Block(bytemuck::cast_slice(table))
             } else {
                 Arg::Unused
             },
             count: count as u32,
-            table: std::array::from_fn::<_, TABLE_WORDS, _>(|i| table.get(i).copied().unwrap_or(0)),
+            table: std::array::from_fn::<_, TABLE_WORDS, _>(|i| table[i]),
         }
         .launch(context, Grid { tile: [LANES as u32, 1, 1], ..grid })
     }

@@ -35,7 +35,7 @@ pub(super) struct Tiled {
 }
 
 impl Tiled {
-    const LARGE: Self = Self { tile: [128, 128, 8], own: [8, 8] };
+    const LARGE: Self = Self { tile: [128, 64, 16], own: [8, 8] };
     /// Within the least limits that Vulkan allows.
     const SMALL: Self = Self { tile: [64, 64, 8], own: [8, 4] };
 

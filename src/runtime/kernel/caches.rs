@@ -139,9 +139,13 @@ pub(crate) struct RecentPipelines(Mutex<FxHashMap<Box<[u32]>, PipelineId>>);
 
 impl RecentPipelines {
     pub(super) fn get(&self, core: &Core, launch: &Launch<'_>) -> Result<PipelineId> {
-        let mut key = SmallVec::<[u32; 96]>::from_slice(&launch.module.digest);
-        key.extend_from_slice(&launch.grid.local_size);
-        key.extend(launch.constants.iter().flat_map(|&(id, value)| [id, value]));
+        let mut words = SmallVec::<[u32; 64]>::from_elem(0, 7 + 2 * launch.constants.len());
+        let key = &mut words[..];
+        key[..4].copy_from_slice(&launch.module.digest);
+        key[4..7].copy_from_slice(&launch.grid.local_size);
+        for (pair, &(id, value)) in key[7..].as_chunks_mut().0.iter_mut().zip(launch.constants) {
+            *pair = [id, value];
+        }
         if let Some(&pipeline) = self.0.lock().get(&key[..]) {
             return Ok(pipeline);
         }

@@ -60,12 +60,13 @@ pub(super) fn volume(count: [u32; 3]) -> u128 {
 
 /// The largest part of `groups` within the device's `limit` and within `work_limit`.
 pub(super) fn part_size(groups: [u32; 3], limit: [u32; 3], work: u64, work_limit: u64) -> [u32; 3] {
-    let mut room = u128::MAX;
-    if work > work_limit {
-        room = volume(groups) / u128::from(work.div_ceil(work_limit));
+    let allowed = std::array::from_fn(|axis| groups[axis].min(limit[axis]));
+    if work <= work_limit {
+        return allowed;
     }
-    std::array::from_fn(|axis| {
-        let size = u128::from(groups[axis].min(limit[axis])).min(room).max(1);
+    let mut room = volume(groups) / u128::from(work.div_ceil(work_limit));
+    allowed.map(|size| {
+        let size = u128::from(size).min(room).max(1);
         room /= size;
         size as u32
     })

@@ -89,7 +89,7 @@ impl<'a> Launch<'a> {
                 wanted.join(", ")
             ));
         }
-        let wanted = interface.value_range().len();
+        let wanted = self.module.value_range.len();
         if self.values.len() != wanted {
             let found = self.values.len();
             return invalid(format!("it takes {wanted} bytes of push constants, and got {found}"));
@@ -146,7 +146,7 @@ impl<'a> Launch<'a> {
     ) -> Result<()> {
         let interface = &self.module.interface;
         let mut push = [0; MAX_PUSH_BYTES];
-        push[interface.value_range()].copy_from_slice(self.values);
+        push[self.module.value_range.clone()].copy_from_slice(self.values);
         let mut descriptors = SmallVec::<[_; 6]>::new();
         for (arg, binding) in self.args.iter().zip(&interface.bindings) {
             if let BindingKind::Address(_) = binding.kind {
@@ -187,7 +187,7 @@ impl<'a> Launch<'a> {
             };
             descriptors.push((binding.slot, descriptor));
         }
-        recording.dispatch(core, pipeline, &descriptors, &push[..interface.push_size()], groups)
+        recording.dispatch(core, pipeline, &descriptors, &push[..self.module.push_size], groups)
     }
 }
 

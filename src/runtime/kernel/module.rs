@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use spirv::Capability;
@@ -14,6 +15,9 @@ pub(crate) struct Module {
     pub interface: Interface,
     pub entry: CString,
     pub needs: Features,
+    /// The interface's layout of the push constants, worked out once: all of them, and the values.
+    pub push_size: usize,
+    pub value_range: Range<usize>,
     /// Stands for the code in caches, so that equal modules share their pipelines.
     pub digest: [u32; 4],
     splittable: OnceLock<Result<Option<Box<Module>>, String>>,
@@ -37,7 +41,9 @@ impl Module {
             hasher.finish()
         }));
         let entry = CString::new(interface.entry.as_str()).map_err(|e| e.to_string())?;
-        Ok(Self { spirv, interface, entry, needs, digest, splittable: OnceLock::new() })
+        let (push_size, value_range, splittable) =
+            (interface.push_size(), interface.value_range(), OnceLock::new());
+        Ok(Self { spirv, interface, entry, needs, push_size, value_range, digest, splittable })
     }
 
     /// The module that runs a part of a grid, with the part's offsets as its last descriptor.
@@ -86,7 +92,7 @@ impl Module {
             ("invocations along z", z, limits.max_local_size[2]),
             ("invocations in a workgroup", (x * y).saturating_mul(z), limits.max_invocations),
             ("bytes of shared memory", shared, limits.max_shared_memory),
-            ("bytes of push constants", self.interface.push_size() as u64, push_limit(limits)),
+            ("bytes of push constants", self.push_size as u64, push_limit(limits)),
             ("storage buffers", count(DescriptorKind::StorageBuffer), limits.max_storage_buffers),
             ("uniform blocks", count(DescriptorKind::UniformBuffer), limits.max_uniform_buffers),
             ("storage images", count(DescriptorKind::StorageImage), limits.max_storage_images),

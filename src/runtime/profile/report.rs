@@ -28,7 +28,8 @@ impl ProfileEntry {
         self.label.as_deref()
     }
 
-    /// A dispatch's invocations by axis: its extent over its output tile. A copy has none.
+    /// A dispatch's invocations by axis; for a [`Kernel`](crate::Kernel), its extent over its
+    /// output tile. A copy has none.
     pub fn global_size(&self) -> Option<[u32; 3]> {
         self.sizes.map(|sizes| sizes.0)
     }

@@ -81,6 +81,7 @@ fn compile(source: &Source, module: &Module, all: &[Source]) -> Result<Vec<u8>> 
     });
     let kind = shaderc::ShaderKind::Compute;
     let compiler = shaderc::Compiler::new()?;
-    let output = compiler.compile_into_spirv(&source.text, kind, &source.path, "main", Some(&options))?;
+    let output =
+        compiler.compile_into_spirv(&source.text, kind, &source.path, "main", Some(&options))?;
     Ok(strip::debug_info(output.as_binary()).into_iter().flat_map(u32::to_le_bytes).collect())
 }

@@ -16,7 +16,8 @@ pub fn debug_info(module: &[u32]) -> Vec<u32> {
         rest = tail;
     }
 
-    let of_interface = [Decoration::SpecId, Decoration::Binding, Decoration::Block].map(|d| d as u32);
+    let of_interface =
+        [Decoration::SpecId, Decoration::Binding, Decoration::Block].map(|d| d as u32);
     let interface: HashSet<u32> = (instructions.iter())
         .filter(|(op, words)| *op == Some(Op::Decorate) && of_interface.contains(&words[2]))
         .map(|(_, words)| words[1])
