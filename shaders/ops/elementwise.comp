@@ -67,6 +67,14 @@ uint locate(uint operand, uint index) {
     return offset;
 }
 
+uvec2 input_address(uint i) {
+    return i == 0 ? uvec2(input0) : i == 1 ? uvec2(input1) : i == 2 ? uvec2(input2) : uvec2(input3);
+}
+
+uint input_flags(uint i) {
+    return i == 0 ? INPUT_TYPES_0 : i == 1 ? INPUT_TYPES_1 : i == 2 ? INPUT_TYPES_2 : INPUT_TYPES_3;
+}
+
 uvec4 operand(uint which) {
     if (which >= FIRST_SCALAR) return uvec4(from_table(which - FIRST_SCALAR));
     return registers[min(which, MAX_INPUTS + MAX_STEPS - 1)];
@@ -78,22 +86,22 @@ void main() {
     if (first >= count) return;
     bool whole_vector = VECTORS && first + 4 <= count;
 
-    UNROLLED(i, INPUT_COUNT) {
-        uvec2 address = i == 0 ? uvec2(input0) : i == 1 ? uvec2(input1) : i == 2 ? uvec2(input2) : uvec2(input3);
-        uint flags = i == 0 ? INPUT_TYPES_0 : i == 1 ? INPUT_TYPES_1 : i == 2 ? INPUT_TYPES_2 : INPUT_TYPES_3;
-        uint type = flags % REPEATS;
-        uvec4 value = uvec4(0);
-        if (flags >= REPEATS) {
-            value = uvec4(load(address, type, locate(i + 1, first)));
-        } else if (whole_vector) {
-            value = load4(address, type, locate(i + 1, first));
-        } else {
+    // The branch is outside the loops, so that all of an invocation's loads are in flight together.
+    if (whole_vector) {
+        UNROLLED(i, INPUT_COUNT) {
+            uint type = input_flags(i) % REPEATS, at = locate(i + 1, first);
+            if (input_flags(i) >= REPEATS) registers[i] = uvec4(load(input_address(i), type, at));
+            else registers[i] = load4(input_address(i), type, at);
+        }
+    } else {
+        UNROLLED(i, INPUT_COUNT) {
+            uvec4 value = uvec4(0);
             UNROLLED(lane, LANES) {
                 uint index = first + lane * spacing;
-                if (index < count) value[lane] = load(address, type, locate(i + 1, index));
+                if (index < count) value[lane] = load(input_address(i), input_flags(i) % REPEATS, locate(i + 1, index));
             }
+            registers[i] = value;
         }
-        registers[i] = value;
     }
 
     UNROLLED(i, STEP_COUNT) {

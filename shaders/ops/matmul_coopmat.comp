@@ -2,9 +2,10 @@
 // Matmul of f16 on cooperative matrices, with f32 sums. A workgroup computes a TILE_M × TILE_N tile
 // of C, and a subgroup holds OWN_M × OWN_N of the device's fragments of it.
 //
-// Three steps of TILE_K are under way at once: one in fragments being multiplied, one in shared
-// memory, and one on its way from memory into registers. A subgroup loads its next fragments before
-// it multiplies the present ones, so the matrix units have work across each barrier.
+// While one step of TILE_K is multiplied from shared memory, the next is on its way into registers.
+// A subgroup loads its next fragments before it multiplies the present ones, so the matrix units have
+// work across each barrier. A step is fetched and stashed in the same round of the loop: carried over
+// to the next round, the compiler copies it between registers and so waits for it at once.
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
@@ -19,8 +20,6 @@ layout(constant_id = 10) const uint FRAGMENT_N = 16;
 layout(constant_id = 11) const uint FRAGMENT_K = 16;
 layout(constant_id = 12) const uint OWN_M = 2;
 layout(constant_id = 13) const uint OWN_N = 2;
-// With one stage of shared memory a step takes two barriers, but the tile can be larger.
-layout(constant_id = 14) const uint STAGES = 1;
 
 #define FragmentA coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>
 #define FragmentB coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>
@@ -33,10 +32,10 @@ const uint THREADS = gl_WorkGroupSize.x, SLICES = TILE_K / FRAGMENT_K;
 // Tiles keep their operand's layout, in vectors of eight. An odd line length avoids bank conflicts.
 const uint A_LINE = (A_ALONG_K ? TILE_K : TILE_M) / 8 + 1, B_LINE = (B_ALONG_K ? TILE_K : TILE_N) / 8 + 1;
 const uint B_START = (A_ALONG_K ? TILE_M : TILE_K) * A_LINE;
-const uint STAGE = B_START + (B_ALONG_K ? TILE_N : TILE_K) * B_LINE;
+const uint TILES_END = B_START + (B_ALONG_K ? TILE_N : TILE_K) * B_LINE;
 const uint A_LOADS = TILE_M * TILE_K / 8 / THREADS, B_LOADS = TILE_N * TILE_K / 8 / THREADS;
 
-shared uvec4 stages[STAGES * STAGE];
+shared uvec4 tiles[TILES_END];
 
 uvec4 next_a[A_LOADS], next_b[B_LOADS];
 // Two sets of fragments: even slices of a step use the first, and odd ones the second.
@@ -44,8 +43,9 @@ FragmentA from_a[2 * OWN_M];
 FragmentB from_b[2 * OWN_N];
 FragmentC(float) sums[OWN_M * OWN_N];
 
-uvec4 fetch(Operand x, uint i, uint depth, uint k_end) {
-    uvec2 place = place_in_tile(x, gl_LocalInvocationID.x + i * THREADS, 8) + uvec2(0, depth);
+// The first step takes the depth's remainder, so that all the others are whole and need no guard.
+uvec4 fetch_first(Operand x, uint i, uint k_start, uint k_end) {
+    uvec2 place = place_in_tile(x, gl_LocalInvocationID.x + i * THREADS, 8) + uvec2(0, k_start);
     uvec4 bits = uvec4(0);
     if (!x.aligned) {
         UNROLLED(j, 8) bits[j / 2] |= load_guarded(x, TYPE_U16, place, j, k_end) << (j % 2 * 16);
@@ -55,9 +55,17 @@ uvec4 fetch(Operand x, uint i, uint depth, uint k_end) {
     return bits;
 }
 
-void fetch_step(Job job, uint depth) {
-    UNROLLED(i, A_LOADS) next_a[i] = fetch(job.a, i, depth, job.k_end);
-    UNROLLED(i, B_LOADS) next_b[i] = fetch(job.b, i, depth, job.k_end);
+// Each index is a part that is fixed for the invocation plus a part that all invocations share.
+uvec4 fetch(Operand x, uint i, uint depth) {
+    uvec2 place = place_in_tile(x, gl_LocalInvocationID.x + i * THREADS, 8);
+    uint ahead = x.along_k ? depth : depth * x.pitch;
+    if (x.aligned) return Quads(x.address).items[index_of(x, place.x, place.y, 8) / 8 + ahead / 8];
+    uvec4 bits = uvec4(0);
+    UNROLLED(j, 8) {
+        uint index = x.along_k ? index_of(x, place.x, place.y, 1) + j : index_of(x, place.x + j, place.y, 1);
+        bits[j / 2] |= load(x.address, TYPE_U16, index + ahead) << (j % 2 * 16);
+    }
+    return bits;
 }
 
 // The vector of a tile in shared memory that starts at this row and depth.
@@ -65,28 +73,28 @@ uint vector_at(bool along_k, uint line, uvec2 place) {
     return along_k ? place.x * line + place.y / 8 : place.y * line + place.x / 8;
 }
 
-void stash_step(Job job, uint stage) {
+void stash_step(Job job) {
     UNROLLED(i, A_LOADS) {
         uvec2 place = place_in_tile(job.a, gl_LocalInvocationID.x + i * THREADS, 8);
-        stages[stage + vector_at(A_ALONG_K, A_LINE, place)] = next_a[i];
+        tiles[vector_at(A_ALONG_K, A_LINE, place)] = next_a[i];
     }
     UNROLLED(i, B_LOADS) {
         uvec2 place = place_in_tile(job.b, gl_LocalInvocationID.x + i * THREADS, 8);
-        stages[stage + B_START + vector_at(B_ALONG_K, B_LINE, place)] = next_b[i];
+        tiles[B_START + vector_at(B_ALONG_K, B_LINE, place)] = next_b[i];
     }
 }
 
 // `corner` is the subgroup's first row and column within the tile.
-void load_fragments(uint stage, uvec2 corner, uint slice) {
+void load_fragments(uvec2 corner, uint slice) {
     UNROLLED(i, OWN_M) {
-        uint at = stage + vector_at(A_ALONG_K, A_LINE, uvec2(corner.x + i * FRAGMENT_M, slice * FRAGMENT_K));
-        if (A_ALONG_K) coopMatLoad(from_a[slice % 2 * OWN_M + i], stages, at, A_LINE, BY_ROW);
-        else coopMatLoad(from_a[slice % 2 * OWN_M + i], stages, at, A_LINE, BY_COLUMN);
+        uint at = vector_at(A_ALONG_K, A_LINE, uvec2(corner.x + i * FRAGMENT_M, slice * FRAGMENT_K));
+        if (A_ALONG_K) coopMatLoad(from_a[slice % 2 * OWN_M + i], tiles, at, A_LINE, BY_ROW);
+        else coopMatLoad(from_a[slice % 2 * OWN_M + i], tiles, at, A_LINE, BY_COLUMN);
     }
     UNROLLED(j, OWN_N) {
-        uint at = stage + B_START + vector_at(B_ALONG_K, B_LINE, uvec2(corner.y + j * FRAGMENT_N, slice * FRAGMENT_K));
-        if (B_ALONG_K) coopMatLoad(from_b[slice % 2 * OWN_N + j], stages, at, B_LINE, BY_COLUMN);
-        else coopMatLoad(from_b[slice % 2 * OWN_N + j], stages, at, B_LINE, BY_ROW);
+        uint at = B_START + vector_at(B_ALONG_K, B_LINE, uvec2(corner.y + j * FRAGMENT_N, slice * FRAGMENT_K));
+        if (B_ALONG_K) coopMatLoad(from_b[slice % 2 * OWN_N + j], tiles, at, B_LINE, BY_COLUMN);
+        else coopMatLoad(from_b[slice % 2 * OWN_N + j], tiles, at, B_LINE, BY_ROW);
     }
 }
 
@@ -103,11 +111,11 @@ void store_by_element(FragmentC(float) sum, uint c_start, uvec2 corner) {
     const uint LINE = FRAGMENT_N / 4;
     uint start = gl_SubgroupID * FRAGMENT_M * LINE;
     subgroupBarrier();
-    coopMatStore(sum, stages, start, LINE, BY_ROW);
+    coopMatStore(sum, tiles, start, LINE, BY_ROW);
     subgroupBarrier();
     for (uint e = gl_SubgroupInvocationID; e < FRAGMENT_M * FRAGMENT_N; e += gl_SubgroupSize) {
         uint row = corner.x + e / FRAGMENT_N, column = corner.y + e % FRAGMENT_N;
-        uint bits = stages[start + e / 4][e % 4], at = c_start + row * n + column;
+        uint bits = tiles[start + e / 4][e % 4], at = c_start + row * n + column;
         if (row >= m || column >= n) continue;
         if (OUTPUT_TYPE == TYPE_F32) c.words[at] = bits;
         else Shorts(c).items[at] = uint16_t(half_bits(bits));
@@ -120,26 +128,34 @@ void main() {
     uvec2 corner = uvec2(gl_SubgroupID / ACROSS * OWN_M * FRAGMENT_M, gl_SubgroupID % ACROSS * OWN_N * FRAGMENT_N);
     UNROLLED(i, OWN_M * OWN_N) sums[i] = FragmentC(float)(0.0);
 
-    uint stage = 0;
-    fetch_step(job, job.k_start);
-    stash_step(job, stage);
-    fetch_step(job, job.k_start + TILE_K);
+    // Each round multiplies the last slice of the step before, which at first is zero.
+    UNROLLED(i, OWN_M) from_a[OWN_M + i] = FragmentA(0.0);
+    UNROLLED(j, OWN_N) from_b[OWN_N + j] = FragmentB(0.0);
+
+    uint first_end = job.k_start + (job.k_end - job.k_start - 1) % TILE_K + 1;
+    UNROLLED(i, A_LOADS) next_a[i] = fetch_first(job.a, i, job.k_start, first_end);
+    UNROLLED(i, B_LOADS) next_b[i] = fetch_first(job.b, i, job.k_start, first_end);
+    stash_step(job);
     barrier();
-    load_fragments(stage, corner, 0);
-    for (uint depth = job.k_start; depth < job.k_end; depth += TILE_K) {
+    for (uint depth = first_end; depth < job.k_end; depth += TILE_K) {
+        UNROLLED(i, A_LOADS) next_a[i] = fetch(job.a, i, depth);
+        UNROLLED(i, B_LOADS) next_b[i] = fetch(job.b, i, depth);
         UNROLLED(slice, SLICES) {
-            if (slice + 1 == SLICES) barrier();
-            load_fragments(stage, corner, (slice + 1) % SLICES);
-            multiply(slice, 0);
-            // The step's last fragments are loaded, so its shared memory can take the next step.
-            if (slice + 2 == SLICES) {
-                if (STAGES == 1) barrier();
-                else stage = STAGE - stage;
-                stash_step(job, stage);
-                fetch_step(job, depth + 2 * TILE_K);
+            load_fragments(corner, slice);
+            multiply(slice + 1, 0);
+            // The step's last fragments are loaded, so shared memory can take the next step.
+            if (slice + 1 == SLICES) {
+                barrier();
+                stash_step(job);
             }
-            multiply(slice, 1);
+            multiply(slice + 1, 1);
         }
+        barrier();
+    }
+    UNROLLED(slice, SLICES + 1) {
+        if (slice < SLICES) load_fragments(corner, slice);
+        multiply(slice + 1, 0);
+        multiply(slice + 1, 1);
     }
     barrier();
 

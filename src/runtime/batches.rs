@@ -13,8 +13,10 @@ use crate::vk::{CommandPool, Fence, FencePool, QueueLease, SemaphoreId};
 
 /// With this many batches unfinished the device will not run dry, so the open one may grow.
 const WELL_FED: usize = 2;
-/// A batch closes at this fraction of the work limit, so that long kernels start without delay.
-const BATCHES_PER_WORK_LIMIT: u64 = 64;
+/// While the host records without a pause, batches grow to this many times `submit_every`.
+const MAX_STRETCH: u32 = 4;
+/// This fraction of the work limit is enough to submit to a device that is short of work.
+const WORTH_STARTING: u64 = 64;
 
 struct Batch {
     recording: Recording,
@@ -32,6 +34,8 @@ pub(super) struct Batches {
     spare: Vec<Recording>,
     commands: CommandPool,
     fences: FencePool,
+    /// How many batches have closed by themselves since someone last asked for a submission.
+    pub streak: u32,
     /// The queue's number for the newest submission.
     pub ticket: u64,
 }
@@ -47,6 +51,7 @@ impl Batches {
             spare: buffers.into_iter().map(Recording::new).collect(),
             commands,
             fences: FencePool::new(&core.device),
+            streak: 0,
             ticket: 0,
         })
     }
@@ -79,17 +84,18 @@ impl Batches {
 
     /// Whether the open batch should be submitted now.
     ///
-    /// A submission costs as much host time as many small dispatches, so batches are short while
-    /// the device waits for work and grow while it has enough.
+    /// A submission costs as much host time as many small dispatches, so only the first batches
+    /// after a wait are short, and they grow furthest while the device has enough work.
     pub fn is_due(&self, core: &Core, lane: &Lane) -> Result<bool> {
         let Some(open) = &self.open else { return Ok(false) };
-        if open.work >= core.work_limit / BATCHES_PER_WORK_LIMIT
+        if open.work >= core.work_limit
             || open.operations >= core.config.max_batch
             || open.is_heavy_with_parameters()
         {
             return Ok(true);
         }
-        if open.operations % core.config.submit_every != 0 {
+        let step = core.config.submit_every * self.streak.clamp(1, MAX_STRETCH);
+        if open.operations % step != 0 && open.work < core.work_limit / WORTH_STARTING {
             return Ok(false);
         }
         let oldest_needed = self.in_flight.iter().nth_back(WELL_FED - 1);

@@ -61,8 +61,8 @@ impl Default for ContextConfig {
 }
 
 impl ContextConfig {
-    /// Submits after `operations` operations if the device is short of work, and after `at_most`
-    /// in any case. The defaults are 16 and 256.
+    /// Submits after `operations` operations at first. In a long run of them, batches grow to save
+    /// host time, up to `at_most`. The defaults are 16 and 256.
     pub fn submit_every(self, operations: u32, at_most: u32) -> Self {
         Self { submit_every: operations, max_batch: at_most, ..self }
     }

@@ -101,6 +101,7 @@ impl Lane {
 
         if state.batches.is_due(core, self)? {
             state.batches.submit(core, self, stamp.position)?;
+            state.batches.streak = state.batches.streak.saturating_add(1);
             let backlog = state.batches.backlog(core);
             drop(guard);
             if let Some(position) = backlog {
@@ -124,8 +125,8 @@ impl Lane {
             core.health.check()?;
             let mut state = self.state.lock();
             state.batches.open(core)?;
-            let histories: Histories =
-                operation.accesses.iter().map(|a| a.history().lock()).collect();
+            let mut histories = Histories::new();
+            operation.accesses.iter().for_each(|access| histories.push(access.history().lock()));
             let (mut after, mut foreign) = (0, SmallVec::<[Stamp; 2]>::new());
             for (history, access) in histories.iter().zip(&operation.accesses) {
                 for stamp in history.conflicts(access.writes_given(history)) {
@@ -159,6 +160,7 @@ impl Lane {
         core.health.check()?;
         let mut state = self.state.lock();
         let position = state.position;
+        state.batches.streak = 0;
         state.batches.submit(core, self, position)?;
         Ok(position)
     }

@@ -69,7 +69,9 @@ impl Layout {
 
     /// How many elements lie from the first to the last, both included.
     pub fn span(&self) -> usize {
-        if self.len() == 0 { 0 } else { 1 + self.axes().map(|(n, s)| (n - 1) * s).sum::<usize>() }
+        self.axes()
+            .try_fold(1, |span, (size, stride)| Some(span + size.checked_sub(1)? * stride))
+            .unwrap_or(0)
     }
 
     pub fn is_contiguous(&self) -> bool {

@@ -81,7 +81,8 @@ impl Tensor {
         self.check_element::<T>("as_buffer")?;
         self.check_contiguous()
             .map_err(|reason| Error::invalid("as_buffer", format!("the tensor {reason}")))?;
-        Ok(Buffer::from_storage(self.storage.clone(), self.byte_offset(), self.len()))
+        let offset = self.span().offset - self.storage.span(0, 0).offset;
+        Ok(Buffer::from_storage(self.storage.clone(), offset, self.len()))
     }
 
     pub(crate) fn allocate(
@@ -157,14 +158,12 @@ impl Tensor {
         Self { storage: self.storage.clone(), dtype: self.dtype, layout }
     }
 
-    /// An empty view's offset may lie past the storage, so it counts as 0.
-    fn byte_offset(&self) -> u64 {
-        if self.is_empty() { 0 } else { self.layout.offset as u64 * self.dtype.size() as u64 }
-    }
-
     /// The bytes from the first element to the last.
     pub(crate) fn span(&self) -> Span<'_> {
-        self.storage.span(self.byte_offset(), self.layout.span() as u64 * self.dtype.size() as u64)
+        let (elements, size) = (self.layout.span() as u64, self.dtype.size() as u64);
+        // An empty view's offset may lie past the storage.
+        let offset = if elements == 0 { 0 } else { self.layout.offset as u64 };
+        self.storage.span(offset * size, elements * size)
     }
 
     pub(crate) fn input(&self) -> Arg<'_> {
@@ -175,12 +174,10 @@ impl Tensor {
         Arg::Buffer { span: self.span(), writes: true }
     }
 
-    /// Whether the first element's address is a multiple of `elements` elements.
+    /// Whether the first element's address is a multiple of `elements` elements, a power of two.
     pub(crate) fn is_aligned(&self, elements: usize) -> bool {
-        self.storage
-            .span(self.byte_offset(), 0)
-            .address()
-            .is_multiple_of((elements * self.dtype.size()) as u64)
+        let (size, start) = (self.dtype.size() as u64, self.storage.span(0, 0).address());
+        (start + self.layout.offset as u64 * size) & (elements as u64 * size - 1) == 0
     }
 
     /// `axis` counted from the start, or an error that names `operation`.

@@ -40,9 +40,9 @@ pub(super) fn plan(families: &[vk::QueueFamilyProperties]) -> Vec<(u32, Vec<Queu
         (0u32..).zip(families).find(|(_, family)| fits(family))
     };
     let mut plan = Vec::new();
-    let without =
-        if std::env::var_os("VKILN_TMP_GENERAL").is_some() { Can::empty() } else { Can::GRAPHICS };
-    if let Some((index, family)) = find(Can::COMPUTE, without).or(find(Can::COMPUTE, Can::empty()))
+    // A family without graphics does not queue up behind the desktop.
+    if let Some((index, family)) =
+        find(Can::COMPUTE, Can::GRAPHICS).or(find(Can::COMPUTE, Can::empty()))
     {
         let mut kinds =
             vec![QueueKind::Compute; family.queue_count.min(MAX_COMPUTE_QUEUES) as usize];

@@ -71,19 +71,21 @@ impl<'a> Program<'a> {
 
     /// The shape that all inputs and `start` broadcast to.
     fn shape(&self, start: &[usize]) -> Result<Dims> {
-        self.inputs.iter().try_fold(Dims::from_slice(start), |shape, input| {
-            broadcast_shapes(&shape, input.shape()).ok_or_else(|| {
-                let reason =
-                    format!("shapes do not broadcast: {:?} and {:?}", &shape[..], input.shape());
+        let mut shape = Dims::from_slice(start);
+        for other in self.inputs.iter().map(|input| input.shape()).filter(|&other| other != start) {
+            shape = broadcast_shapes(&shape, other).ok_or_else(|| {
+                let reason = format!("shapes do not broadcast: {:?} and {other:?}", &shape[..]);
                 Error::invalid(self.name, reason)
-            })
-        })
+            })?;
+        }
+        Ok(shape)
     }
 
     /// Computes `result` into a new tensor. The program has at least one input.
     pub fn evaluate(&self, result: Value, dtype: DType) -> Result<Tensor> {
+        let first = self.inputs[0];
         let target =
-            Tensor::allocate(self.name, self.inputs[0].context(), &self.shape(&[])?, dtype)?;
+            Tensor::allocate(self.name, first.context(), &self.shape(first.shape())?, dtype)?;
         self.launch(&self.inputs, result, &target)?;
         Ok(target)
     }
@@ -120,13 +122,19 @@ impl<'a> Program<'a> {
         let mut operands = [target; MAX_INPUTS + 1];
         operands[1..=inputs.len()].copy_from_slice(inputs);
         let operands = &operands[..=inputs.len()];
-        let mut axes = collapse::<{ MAX_INPUTS + 1 }>(target.shape(), |axis| {
-            let stride =
-                |operand: &&Tensor| operand.layout().broadcast_stride(target.rank() - 1 - axis);
-            std::array::from_fn(|i| operands.get(i).map_or(0, stride))
-        });
+        let (context, count) = (target.context(), target.len());
+        let mut axes = SmallVec::new();
+        // Most operands are whole and contiguous, and then there is nothing to collapse.
+        if !operands.iter().all(|operand| operand.len() == count && operand.is_contiguous()) {
+            axes = collapse::<{ MAX_INPUTS + 1 }>(target.shape(), |axis| {
+                let back = target.rank() - 1 - axis;
+                std::array::from_fn(|i| {
+                    operands.get(i).map_or(0, |o| o.layout().broadcast_stride(back))
+                })
+            });
+        }
         if axes.is_empty() {
-            axes.push((1, [1; MAX_INPUTS + 1]));
+            axes.push((count, [1; MAX_INPUTS + 1]));
         }
         let (inner_size, inner_strides) = axes[0];
         let loads_by_vector = |i: usize| {
@@ -154,7 +162,6 @@ impl<'a> Program<'a> {
             inputs.get(i).map_or(0, |input| code(input.dtype()) | repeats)
         };
         let input = |i: usize| inputs.get(i).map_or(Arg::Unused, |input| input.input());
-        let (context, count) = (target.context(), target.len());
         let bytes: usize = operands.iter().map(|operand| operand.dtype().size()).sum();
         let grid = Grid::linear(self.name, count, local_size(context))
             .with_work(count as u64 * bytes as u64 * WORK_PER_BYTE);

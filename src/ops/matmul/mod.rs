@@ -111,7 +111,7 @@ fn launch(problem: &Problem, target: &Tensor) -> Result<()> {
         };
     }
 
-    if let Some(Cooperative { tile, fragment, own, stages, threads }) =
+    if let Some(Cooperative { tile, fragment, own, threads }) =
         Cooperative::choose(context, problem)
     {
         return kernel!(MatmulCoopmat, tile, 8, {
@@ -120,7 +120,6 @@ fn launch(problem: &Problem, target: &Tensor) -> Result<()> {
             fragment_k: fragment.k,
             own_m: own[0],
             own_n: own[1],
-            stages,
         })
         .launch(context, grid("matmul_coopmat", tile, threads, MATRIX_UNIT_SPEEDUP));
     }

@@ -60,25 +60,14 @@ pub(super) struct Cooperative {
     pub fragment: MatrixShape,
     /// The fragments of one subgroup, down and across.
     pub own: [u32; 2],
-    pub stages: u32,
     pub threads: u32,
 }
 
-/// A tile in units that carry over between devices.
-struct Plan {
-    subgroups: [u32; 2],
-    own: [u32; 2],
-    /// Fragments in one step of the depth: an even number.
-    slices: u32,
-    stages: u32,
-}
-
-/// Largest first.
-const PLANS: [Plan; 3] = [
-    Plan { subgroups: [2, 4], own: [4, 4], slices: 2, stages: 1 },
-    Plan { subgroups: [2, 2], own: [4, 4], slices: 2, stages: 2 },
-    Plan { subgroups: [2, 2], own: [2, 2], slices: 4, stages: 1 },
-];
+/// A subgroup's fragments, down and across, largest first. A workgroup has two by two subgroups.
+const OWN_FRAGMENTS: [[u32; 2]; 3] = [[4, 4], [4, 2], [2, 2]];
+/// Fragments in one step of the depth, an even number. With 16 in each, a step reads whole cache
+/// lines, which is worth more than a second stage of shared memory or a wider tile.
+const SLICES: [u32; 2] = [4, 2];
 
 impl Cooperative {
     /// `None` if the product is not `f16`, or the device has no fragments that the kernel can use.
@@ -87,8 +76,11 @@ impl Cooperative {
             return None;
         }
         let fragment = best_fragment(context.matrix_shapes())?;
-        let mut allowed =
-            PLANS.iter().filter_map(|plan| Self::lay_out(plan, fragment, context.limits()));
+        let mut allowed = OWN_FRAGMENTS.into_iter().filter_map(|own| {
+            SLICES
+                .into_iter()
+                .find_map(|slices| Self::lay_out(own, slices, fragment, context.limits()))
+        });
         let mut choice = allowed.next()?;
         while !suits(problem, choice.tile)
             && let Some(smaller) = allowed.next()
@@ -98,24 +90,20 @@ impl Cooperative {
         Some(choice)
     }
 
-    /// `plan` in this device's fragments, if that keeps to its limits and divides evenly.
-    fn lay_out(plan: &Plan, fragment: MatrixShape, limits: &Limits) -> Option<Self> {
-        let Plan { subgroups, own, slices, stages } = *plan;
-        let (rows, columns) =
-            (subgroups[0] * own[0] * fragment.m, subgroups[1] * own[1] * fragment.n);
-        let (depth, count) = (slices * fragment.k, subgroups[0] * subgroups[1]);
+    /// The tile that these fragments make, if that keeps to its limits and divides evenly.
+    fn lay_out(own: [u32; 2], slices: u32, fragment: MatrixShape, limits: &Limits) -> Option<Self> {
+        let (rows, columns) = (2 * own[0] * fragment.m, 2 * own[1] * fragment.n);
+        let (depth, count) = (slices * fragment.k, 4);
         let threads = count * limits.subgroup_size;
         // Each line has a spare vector, and an operand's lines may run either way.
         let padding = 8 * (rows.max(depth) + columns.max(depth));
-        let shared_bytes = stages * 2 * ((rows + columns) * depth + padding);
+        let shared_bytes = 2 * ((rows + columns) * depth + padding);
         let even = [rows, columns].iter().all(|side| (side * depth / 8) % threads == 0);
-        let holds_results =
-            count * fragment.m * fragment.n * 4 <= stages * 2 * (rows + columns) * depth;
+        let holds_results = count * fragment.m * fragment.n * 4 <= 2 * (rows + columns) * depth;
         (even && holds_results && allows(limits, threads, shared_bytes)).then_some(Self {
             tile: [rows, columns, depth],
             fragment,
             own,
-            stages,
             threads,
         })
     }

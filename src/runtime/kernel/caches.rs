@@ -11,7 +11,6 @@ use smallvec::SmallVec;
 
 use super::disk_cache::DiskCache;
 use super::launch::Launch;
-use super::module::push_limit;
 use crate::runtime::Sampler;
 use crate::runtime::core::Core;
 use crate::vk::{
@@ -47,7 +46,8 @@ pub(crate) struct Caches {
     /// By the module's digest, the local size and the constants.
     pipelines: Memo<Box<[u32]>, Pipeline>,
     modules: Memo<[u32; 4], ShaderModule>,
-    pipeline_layouts: Memo<Bindings, PipelineLayout>,
+    /// By the bindings and the bytes of push constants.
+    pipeline_layouts: Memo<(Bindings, usize), PipelineLayout>,
     set_layouts: Memo<Bindings, SetLayout>,
     samplers: Memo<(Sampler, bool), RawSampler>,
     disk: Arc<DiskCache>,
@@ -89,11 +89,11 @@ impl Caches {
             .map_err(|why| Error::unsupported(name, why))?;
 
         let (device, bindings) = (&self.device, module.set_layout());
-        let layout = self.pipeline_layouts.get(bindings.clone(), || {
+        let layout = self.pipeline_layouts.get((bindings.clone(), module.push_size), || {
             let make =
                 || self.set_layouts.get(bindings.clone(), || SetLayout::new(device, &bindings));
             let set = (!bindings.is_empty()).then(make).transpose()?;
-            PipelineLayout::new(device, set.map(|set| set.id()), push_limit(&core.limits))
+            PipelineLayout::new(device, set.map(|set| set.id()), module.push_size.max(4) as u32)
         })?;
         let shader =
             self.modules.get(module.digest, || ShaderModule::new(device, &module.spirv))?;

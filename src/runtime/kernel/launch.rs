@@ -129,7 +129,8 @@ impl<'a> Launch<'a> {
             }
             _ => None,
         };
-        let accesses: Accesses<'_> = self.args.iter().filter_map(access).collect();
+        let mut accesses = Accesses::new();
+        self.args.iter().filter_map(access).for_each(|access| accesses.push(access));
         let mut operation = Operation::new(&self.grid.name, Stages::COMPUTE, accesses, work);
         operation.sizes = Some((global, self.grid.local_size));
         operation.writes_for_host |= self.args.iter().any(|arg| matches!(arg, Arg::FaultWord));

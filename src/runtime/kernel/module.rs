@@ -110,7 +110,7 @@ impl Module {
 /// The launcher's room for push constants.
 pub(super) const MAX_PUSH_BYTES: usize = 256;
 
-pub(super) fn push_limit(limits: &Limits) -> u32 {
+fn push_limit(limits: &Limits) -> u32 {
     limits.max_push_constants.min(MAX_PUSH_BYTES as u32)
 }
 

@@ -73,7 +73,9 @@ impl Memory {
         let size = block_size(bytes).min(self.max_allocation);
         if kind == MemoryKind::Device {
             let ready = |block: &Block| {
-                core.have_finished(block.users().into_iter().filter(|s| s.lane != lane.index))
+                core.have_finished(
+                    block.history.lock().conflicts(true).filter(|s| s.lane != lane.index),
+                )
             };
             if let Some(block) =
                 lane.free_blocks.lock().take(size, BLOCKS_AWAITING_OTHER_STREAMS, ready)?

@@ -25,7 +25,7 @@ pub fn time(
     let mut round = || {
         let start = Instant::now();
         (0..launches).try_for_each(|_| launch())?;
-        context.flush().map(|()| start.elapsed())
+        context.synchronize().map(|()| start.elapsed())
     };
     // The card is idle while the first round compiles its pipelines, so that does not warm it.
     round()?;
