@@ -1,0 +1,25 @@
+//! The runtime through its public API, on whichever device `VKILN_DEVICE` names.
+//!
+//! The binary reads no project file at run time, so it can be carried to another machine.
+
+mod adapters;
+mod arguments;
+mod buffers;
+mod child;
+mod config;
+mod disk_cache;
+mod exit;
+mod fixtures;
+mod flush;
+#[cfg(feature = "shaderc")]
+mod glsl;
+mod grids;
+mod guards;
+mod images;
+mod kernels;
+mod memory;
+mod params;
+mod pinned;
+mod profile;
+mod spirv;
+mod startup;
