@@ -1,1 +1,12 @@
 //! Tests that need the seam in `vk`, or the journal.
+
+mod barriers;
+mod batching;
+#[path = "../../tests/runtime/child.rs"]
+mod child;
+mod device_loss;
+mod endurance;
+mod fixtures;
+mod full_heap;
+mod queues;
+mod timestamps;
