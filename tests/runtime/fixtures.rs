@@ -56,7 +56,7 @@ pub fn noise(len: usize, seed: u64) -> Vec<u8> {
 
 /// Says why a test checks less than it should, past the harness's capture.
 pub fn skip(why: &str) {
-    writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+    let _ = writeln!(std::io::stderr(), "skipped: {why}");
 }
 
 /// As `assert_eq!`, but prints only the first difference.
