@@ -97,6 +97,22 @@ pub enum Error {
     #[error("the process is exiting")]
     Exiting,
 
+    /// A future's callback panicked.
+    #[error("a future's callback panicked: {message}")]
+    #[non_exhaustive]
+    Panicked {
+        /// The panic's message.
+        message: String,
+    },
+
+    /// A future's [`Promise`](crate::Promise) was dropped without a value.
+    #[error("a future's promise was dropped without a value")]
+    Abandoned,
+
+    /// The caller's own error, on its way through a future or a capture; see [`Error::other`].
+    #[error(transparent)]
+    Other(Arc<dyn std::error::Error + Send + Sync>),
+
     /// A file could not be written.
     #[error("{}: {cause}", path.display())]
     #[non_exhaustive]
@@ -109,6 +125,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Wraps an error or a message of the caller's own.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into().into())
+    }
+
     pub(crate) fn invalid(operation: impl Into<String>, reason: impl Into<String>) -> Self {
         Self::InvalidArgument { operation: operation.into(), reason: reason.into() }
     }

@@ -19,6 +19,9 @@
 //! | Pick a device | [`context()`], [`Adapter`], [`Context`], [`ContextConfig`] |
 //! | Hold data | [`Buffer`], [`PinnedBuffer`], [`Image`], [`Tensor`] |
 //! | Compute | the methods of [`Tensor`], or your own shader as a [`Kernel`] |
+//! | Overlap work and wait for it | [`Stream`], [`Event`], [`GpuFuture`], [`Readback`] |
+//! | Record once and replay | [`Graph`] |
+//! | Share a device with other Vulkan code | [`interop`] |
 //! | See where time and memory go | [`Context::start_profiling`], [`Context::memory_stats`] |
 #![deny(unsafe_code)]
 
@@ -35,9 +38,10 @@ pub use error::{Error, Result};
 pub use half::f16;
 pub use ops::{Axes, Operand};
 pub use runtime::{
-    Buffer, Constant, Context, ContextConfig, Dispatch, Image, Kernel, KernelBuilder, KernelTotal,
-    LabelGuard, MemoryStats, Params, PinnedBuffer, Profile, ProfileEntry, Resource, Sampler,
-    available, context, label,
+    Buffer, Constant, Context, ContextConfig, DeviceValue, Dispatch, Event, GpuFuture, Graph,
+    Image, Kernel, KernelBuilder, KernelTotal, LabelGuard, MemoryStats, Params, PinnedBuffer,
+    Profile, ProfileEntry, Promise, Readback, Resource, Sampler, ScopeGuard, Stream, StreamKind,
+    available, context, interop, label,
 };
 pub use tensor::{DType, Element, Tensor};
 pub use vk::{Adapter, AdapterKind, AddressMode, Features, Filter, Format, Limits, MatrixShape};

@@ -3,7 +3,7 @@
 use super::check_alike;
 use super::elementwise::Program;
 use crate::Result;
-use crate::runtime::{Context, transfer};
+use crate::runtime::{Context, Readback, transfer};
 use crate::tensor::{Element, RawElement, Tensor, check_len};
 
 /// Copies.
@@ -56,6 +56,36 @@ impl Tensor {
         let mut items = transfer::host_vec::<<T as RawElement>::Raw>(self.len())?;
         transfer::download(self.contiguous()?.span(), bytemuck::cast_slice_mut(&mut items))?;
         Ok(items.into_iter().map(T::from_raw).collect())
+    }
+
+    /// Starts reading the elements back in row-major order, and returns a future of them.
+    pub fn to_vec_async<T: Element>(&self) -> Result<Readback<T>> {
+        self.check_element::<T>("to_vec_async")?;
+        Readback::start(self.contiguous()?.span(), |bytes| {
+            Ok(transfer::decode(bytes)?.into_iter().map(T::from_raw).collect())
+        })
+    }
+
+    /// Overwrites this view with `items` in row-major order, which may be changed once this returns.
+    pub fn write<T: Element>(&self, items: &[T]) -> Result<()> {
+        self.check_element::<T>("write")?;
+        check_len("write", self.shape(), items.len())?;
+        if self.is_contiguous() {
+            return transfer::upload(bytemuck::cast_slice(items), self.span());
+        }
+        self.copy_from(&Tensor::from_slice(self.context(), items, self.shape())?)
+    }
+
+    /// This tensor itself if it is on `context`, and else a copy there.
+    ///
+    /// The copy goes through the host, so this waits for the work that writes the elements.
+    pub fn to_context(&self, context: &Context) -> Result<Tensor> {
+        if context == self.context() {
+            return Ok(self.clone());
+        }
+        let copy = Tensor::allocate("to_context", context, self.shape(), self.dtype())?;
+        transfer::copy_across(self.contiguous()?.span(), copy.span())?;
+        Ok(copy)
     }
 
     /// The one element of a tensor that has no more, after waiting for it.

@@ -34,6 +34,8 @@ pub(super) struct Batches {
     spare: Vec<Recording>,
     commands: CommandPool,
     fences: FencePool,
+    /// The size of the open batch when the device was last asked whether it needs it.
+    last_look: u32,
     /// How many batches have closed by themselves since someone last asked for a submission.
     pub streak: u32,
     /// The queue's number for the newest submission.
@@ -51,6 +53,7 @@ impl Batches {
             spare: buffers.into_iter().map(Recording::new).collect(),
             commands,
             fences: FencePool::new(&core.device),
+            last_look: 0,
             streak: 0,
             ticket: 0,
         })
@@ -86,7 +89,7 @@ impl Batches {
     ///
     /// A submission costs as much host time as many small dispatches, so only the first batches
     /// after a wait are short, and they grow furthest while the device has enough work.
-    pub fn is_due(&self, core: &Core, lane: &Lane) -> Result<bool> {
+    pub fn is_due(&mut self, core: &Core, lane: &Lane) -> Result<bool> {
         let Some(open) = &self.open else { return Ok(false) };
         if open.work >= core.work_limit
             || open.operations >= core.config.max_batch
@@ -95,9 +98,10 @@ impl Batches {
             return Ok(true);
         }
         let step = core.config.submit_every * self.streak.clamp(1, MAX_STRETCH);
-        if open.operations % step != 0 && open.work < core.work_limit / WORTH_STARTING {
+        if open.operations < self.last_look + step && open.work < core.work_limit / WORTH_STARTING {
             return Ok(false);
         }
+        self.last_look = open.operations;
         let oldest_needed = self.in_flight.iter().nth_back(WELL_FED - 1);
         oldest_needed.map_or(Ok(true), |batch| lane.timeline.has_reached(batch.end))
     }
@@ -118,6 +122,7 @@ impl Batches {
         };
         let fence = send().map_err(|cause| core.health.fail(cause))?;
         self.waits.clear();
+        self.last_look = 0;
         self.in_flight.push_back(Batch { recording, fence, end, submitted_at: Instant::now() });
         lane.timeline.set_submitted(end);
         // Done after the submission, while the device is busy, and not on the way out of a wait.

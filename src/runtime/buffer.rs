@@ -9,7 +9,7 @@ use bytemuck::Pod;
 
 use super::kernel::{Arg, Argument, Resource, sealed};
 use super::memory::{Span, Storage};
-use super::{Context, transfer};
+use super::{Context, Readback, transfer};
 use crate::vk::MemoryKind;
 use crate::{Error, Result};
 
@@ -105,7 +105,7 @@ impl<T: Pod> Buffer<T> {
     /// A view of the same bytes as items of another type.
     pub fn reinterpret<U: Pod>(&self) -> Result<Buffer<U>> {
         let (bytes, item) = (byte_len::<T>(self.len), byte_len::<U>(1));
-        if bytes % item != 0 || !self.offset.is_multiple_of(align_of::<U>() as u64) {
+        if bytes % item != 0 || !self.span().address().is_multiple_of(align_of::<U>() as u64) {
             let (offset, name) = (self.offset, std::any::type_name::<U>());
             let reason = format!("{bytes} bytes at offset {offset} are not whole, aligned {name}s");
             return Err(Error::invalid("Buffer::reinterpret", reason));
@@ -130,6 +130,18 @@ impl<T: Pod> Buffer<T> {
         let mut items = transfer::host_vec(self.len)?;
         self.read(&mut items)?;
         Ok(items)
+    }
+
+    /// Starts reading the contents back, and returns a future of them.
+    pub fn to_vec_async(&self) -> Result<Readback<T>> {
+        Readback::start(self.span(), transfer::decode)
+    }
+
+    /// A copy on `context`. To another Context it goes through the host, and waits for the contents.
+    pub fn to_context(&self, context: &Context) -> Result<Self> {
+        let copy = Self::empty(context, self.len)?;
+        transfer::copy_across(self.span(), copy.span())?;
+        Ok(copy)
     }
 
     /// Replaces the contents with those of `source`, which may overlap this buffer.

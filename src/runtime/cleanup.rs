@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use super::core::Core;
-use super::hazard::{History, Stamps};
+use super::hazard::{Stamp, Stamps};
 use crate::Result;
 
 #[derive(Default)]
@@ -16,15 +16,15 @@ pub(crate) struct CleanupList {
 }
 
 impl CleanupList {
-    /// Keeps `object` until the operations in its `history` have finished. This calls no driver.
-    pub fn defer(&self, history: &History, object: impl Send + 'static) {
+    /// Keeps `object` until its `users` have finished. This calls no driver.
+    pub fn defer(&self, users: impl IntoIterator<Item = Stamp>, object: impl Send + 'static) {
         let mut entries = self.entries.lock();
-        entries.push((history.conflicts(true).collect(), Box::new(object)));
+        entries.push((users.into_iter().collect(), Box::new(object)));
         self.occupied.store(true, Ordering::Relaxed);
     }
 
     /// The operations that keep the entries alive.
-    pub fn stamps(&self) -> Vec<super::hazard::Stamp> {
+    pub fn stamps(&self) -> Vec<Stamp> {
         self.entries.lock().iter().flat_map(|entry| entry.0.iter().copied()).collect()
     }
 

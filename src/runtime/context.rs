@@ -2,16 +2,17 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::ContextConfig;
 use super::core::Core;
-use super::hazard::Stamp;
+use super::graph::Capture;
 use super::kernel::{Arg, Grid, kernels};
 use super::lane::Lane;
 use super::operation::Operation;
 use super::recording::Recording;
+use super::{ContextConfig, Stream, current};
 use crate::Result;
 use crate::vk::{Adapter, Device, Features, Limits, MatrixShape, exit};
 
@@ -34,6 +35,8 @@ pub struct Context(Arc<Owner>);
 struct Owner {
     /// `None` only while it is dropped.
     core: Option<Arc<Core>>,
+    /// The handle that does the tearing down, if this is a stream's; see `with_own_count`.
+    root: Option<Context>,
 }
 
 impl Context {
@@ -44,7 +47,7 @@ impl Context {
     }
 
     pub(crate) fn on_device(device: Arc<Device>, config: ContextConfig) -> Result<Self> {
-        let context = Self(Arc::new(Owner { core: Some(Core::new(device, config)?) }));
+        let context = Self(Arc::new(Owner { core: Some(Core::new(device, config)?), root: None }));
         context.prepare_for_exit()?;
         Ok(context)
     }
@@ -84,9 +87,11 @@ impl Context {
         if on { self.adapter().matrix_shapes() } else { &[] }
     }
 
-    /// Submits all recorded work and waits for it.
+    /// Submits the recorded work of all streams, and waits for it.
     pub fn synchronize(&self) -> Result<()> {
+        self.check_not_capturing("synchronize")?;
         self.core().wait_for_all()?;
+        self.core().collect_garbage()?;
         self.core().take_fault()
     }
 
@@ -95,6 +100,7 @@ impl Context {
     ///
     /// This is always correct and never required: read-backs wait for what they need.
     pub fn flush(&self) -> Result<()> {
+        self.check_not_capturing("flush")?;
         self.core().finish_all()?;
         self.core().take_fault()
     }
@@ -108,18 +114,30 @@ impl Context {
         self.0.core.as_ref().expect("the core lives as long as its owner")
     }
 
-    /// The lane that the calling thread's operations go to.
-    pub(crate) fn lane(&self) -> &Lane {
-        self.core().lane(0)
+    /// An equal handle with a reference count of its own.
+    ///
+    /// Each tensor holds its Context. With one count, threads on their own streams would pass its
+    /// cache line around for every operator.
+    pub(super) fn with_own_count(&self) -> Self {
+        let root = self.0.root.as_ref().unwrap_or(self);
+        Self(Arc::new(Owner { core: self.0.core.clone(), root: Some(root.clone()) }))
     }
 
-    /// Adds an operation to the calling thread's line of work.
+    /// The lane of the calling thread's current stream.
+    pub(crate) fn lane(&self) -> &Lane {
+        self.core().lane(current::stream(self, Stream::id).unwrap_or(0))
+    }
+
+    /// Adds an operation to the calling thread's open capture, or else to its current stream.
     pub(crate) fn enqueue(
         &self,
         operation: &Operation<'_>,
-        record: impl FnOnce(&mut Recording) -> Result<()>,
-    ) -> Result<Stamp> {
-        self.lane().enqueue(self.core(), operation, record)
+        record: impl FnMut(&mut Recording) -> Result<()>,
+    ) -> Result<()> {
+        match Capture::of(self) {
+            Some(capture) => capture.enqueue(operation, record),
+            None => self.lane().enqueue(self.core(), operation, record).map(drop),
+        }
     }
 
     /// An error if no single allocation can have `bytes`.
@@ -133,7 +151,7 @@ impl Context {
             return Ok(());
         }
         let reason = format!(
-            "its arguments belong to different Contexts (on {} and on {}); copy one across first",
+            "its arguments belong to different Contexts (on {} and on {}); copy one across with `to_context`",
             self.adapter().name(),
             other.adapter().name()
         );
@@ -145,15 +163,21 @@ impl Drop for Owner {
     /// The last handle may go in a thread-local's destructor, where drivers and layers must not be
     /// called, or with work in flight, which a drop should not wait for. So a thread does it.
     fn drop(&mut self) {
-        let Some(core) = self.core.take() else { return };
+        let Some(core) = self.core.take().filter(|_| self.root.is_none()) else { return };
         let Ok(busy) = exit::Busy::enter() else { return std::mem::forget(core) };
-        let idle = core.lanes().all(|lane| lane.timeline.completed() >= lane.timeline.submitted());
-        let teardown = std::thread::Builder::new().name("vkiln-teardown".into()).spawn(|| {
+        // The owner of an adopted device may destroy it as soon as this returns.
+        let adopted = core.device.is_foreign().then(|| Arc::downgrade(&core.device));
+        // On Windows a thread-local's destructor holds a lock that new threads need.
+        let waits = adopted.is_some() || (core.lanes().all(Lane::is_settled) && !cfg!(windows));
+        let teardown = std::thread::Builder::new().name("vkiln-teardown".into()).spawn(move || {
             drop(core);
+            // Another of our threads may hold a last object of the device for a moment.
+            while adopted.as_ref().is_some_and(|device| device.strong_count() > 0) {
+                std::thread::sleep(Duration::from_micros(100));
+            }
             drop(busy);
         });
-        // On Windows a thread-local's destructor holds a lock that new threads need.
-        if let (Ok(teardown), true) = (teardown, idle && !cfg!(windows)) {
+        if let (Ok(teardown), true) = (teardown, waits) {
             let _ = teardown.join();
         }
     }

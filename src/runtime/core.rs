@@ -2,7 +2,7 @@
 //!
 //! # Lock order
 //!
-//! 1. One lane's state, or its free blocks. Never those of two lanes.
+//! 1. The stream pool's loans; or one lane's state, or its free blocks. Never those of two lanes.
 //! 2. The histories of allocations, in the order of their addresses.
 //! 3. Leaves, under which nothing else is taken: a queue, a pool, a cache, the profiler.
 //!
@@ -22,6 +22,7 @@ use super::kernel::kernels::codes;
 use super::lane::{Lane, MAX_LANES};
 use super::memory::Memory;
 use super::profile::Profiler;
+use super::stream::Loans;
 use crate::vk::{
     DescriptorPool, Device, Limits, MemoryKind, QueryPool, QueueKind, RawBuffer, exit,
 };
@@ -39,7 +40,8 @@ pub(crate) struct Core {
     pub memory: Memory,
     pub cleanup: CleanupList,
     pub caches: Caches,
-    pub descriptors: Mutex<DescriptorPool>,
+    pub loans: Loans,
+    pub descriptors: Arc<Mutex<DescriptorPool>>,
     pub queries: Mutex<QueryPool>,
     pub profiler: Profiler,
     /// A word of host memory in which kernels report bad values.
@@ -68,7 +70,8 @@ impl Core {
             health: Arc::new(Health::new(&device)),
             cleanup: CleanupList::default(),
             caches: Caches::new(&device, config.cache_dir.as_deref())?,
-            descriptors: Mutex::new(DescriptorPool::new(&device, sets.0, sets.1)),
+            loans: Loans::default(),
+            descriptors: Arc::new(Mutex::new(DescriptorPool::new(&device, sets.0, sets.1))),
             queries: Mutex::new(QueryPool::new(&device, queries.0, queries.1)),
             profiler: Profiler::new(device.timestamp_period(), config.profile_capacity),
             #[cfg(test)]
@@ -95,11 +98,15 @@ impl Core {
 
     /// A lane that has been started.
     pub fn lane(&self, index: usize) -> &Lane {
-        self.lanes[index].get().expect("stamps and streams name only started lanes")
+        self.started_lane(index).expect("stamps and streams name only started lanes")
+    }
+
+    pub fn started_lane(&self, index: usize) -> Option<&Lane> {
+        self.lanes[index].get().map(|lane| &**lane)
     }
 
     pub fn lanes(&self) -> impl Iterator<Item = &Lane> {
-        self.lanes.iter().filter_map(|lane| lane.get().map(|lane| &**lane))
+        (0..MAX_LANES).filter_map(|index| self.started_lane(index))
     }
 
     pub fn has_finished(&self, stamp: Stamp) -> Result<bool> {
@@ -172,6 +179,8 @@ impl exit::Drain for Core {
 
 impl Drop for Core {
     fn drop(&mut self) {
+        // Foreign code may still look at what recorded work writes. An error leaves nothing to run.
+        self.lanes().for_each(|lane| drop(lane.submit(self)));
         // A lane may wait on another's semaphore, so all finish before any is destroyed.
         exit::Drain::drain(self);
     }

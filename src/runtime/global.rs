@@ -5,13 +5,19 @@ use std::sync::OnceLock;
 use parking_lot::Mutex;
 
 use super::{Context, ContextConfig};
-use crate::Result;
 use crate::vk::{Adapter, AdapterKind};
+use crate::{Error, Result};
 
-/// The global Context of the best adapter, or of the one that `VKILN_DEVICE` names.
+/// The calling thread's current device.
+///
+/// Unless [`Context::enter`] or [`Stream::enter`](crate::Stream::enter) has set another, that is the
+/// global Context of the best adapter, or of the one that `VKILN_DEVICE` names.
 ///
 /// If there is no usable device, the error says what to install.
 pub fn context() -> Result<Context> {
+    if let Some(context) = super::current::device() {
+        return Ok(context);
+    }
     static PREFERRED: OnceLock<Result<Adapter>> = OnceLock::new();
     Context::global(PREFERRED.get_or_init(Adapter::preferred).as_ref().map_err(Clone::clone)?)
 }
@@ -26,6 +32,12 @@ impl Context {
     pub fn global(adapter: &Adapter) -> Result<Context> {
         static SLOTS: OnceLock<Vec<Mutex<Option<Context>>>> = OnceLock::new();
         let all = Adapter::all()?;
+        if !all.contains(adapter) {
+            return Err(Error::invalid(
+                "Context::global",
+                "an adopted device has no global Context",
+            ));
+        }
         let slots = SLOTS.get_or_init(|| all.iter().map(|_| Mutex::default()).collect());
         let mut slot = slots[adapter.index()].lock();
         if let Some(context) = slot.as_ref().filter(|context| !context.is_lost()) {

@@ -74,7 +74,8 @@ impl Barriers {
             }
             frontier.since |= stages;
         }
-        needed.then_some(before)
+        // A marker has no stage, so there may be nothing to wait for.
+        (!before.is_empty()).then_some(before)
     }
 }
 

@@ -70,7 +70,7 @@ impl ImageStorage {
 
 impl Drop for ImageStorage {
     fn drop(&mut self) {
-        self.context.core().cleanup.defer(self.history.get_mut(), self.raw.take());
+        self.context.core().cleanup.defer(self.history.get_mut().conflicts(true), self.raw.take());
     }
 }
 
@@ -143,8 +143,7 @@ impl Image {
         self.context().enqueue(&operation, |recording| {
             recording.commands.copy_to_image(span.place(), self.0.raw());
             Ok(())
-        })?;
-        Ok(())
+        })
     }
 
     /// Packs the texels into `target`, row after row.
@@ -161,8 +160,7 @@ impl Image {
         self.context().enqueue(&operation, |recording| {
             recording.commands.copy_from_image(self.0.raw(), span.place());
             Ok(())
-        })?;
-        Ok(())
+        })
     }
 
     /// Replaces the texels with those packed in `texels`, row after row.

@@ -61,7 +61,7 @@ impl Journal {
             Target::Buffer(s) => {
                 Some((s.raw().address()..s.raw().address() + s.raw().size(), access.writes))
             }
-            Target::Image(..) => None,
+            Target::Image(..) | Target::Graph(_) => None,
         };
         log.entries.push(Entry {
             stamp,

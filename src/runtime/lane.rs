@@ -13,14 +13,15 @@ use super::core::Core;
 use super::hazard::{Barriers, History, Stamp};
 use super::kernel::RecentPipelines;
 use super::memory::FreeBlocks;
-use super::operation::{Operation, Target};
+use super::operation::Operation;
 use super::recording::Recording;
 use super::timeline::Timeline;
-use crate::Result;
-use crate::vk::{QueueKind, QueueLease};
+use super::watcher::Watcher;
+use crate::vk::{QueueKind, QueueLease, Stages};
+use crate::{Error, Result};
 
 /// How many lanes a Context can have.
-pub(crate) const MAX_LANES: usize = 32;
+pub(crate) const MAX_LANES: usize = 25;
 
 // Aligned so that threads on neighbouring lanes share no cache line.
 #[repr(align(128))]
@@ -28,6 +29,9 @@ pub(crate) struct Lane {
     // First, because dropping it waits for the work that uses the rest.
     state: Mutex<State>,
     pub index: usize,
+    /// Whether it takes kernels, whatever its queue can do.
+    computes: bool,
+    pub watcher: Watcher,
     pub timeline: Arc<Timeline>,
     pub queue: QueueLease,
     /// Device blocks that were allocated on this lane and are free again.
@@ -49,11 +53,14 @@ type Histories<'a> = SmallVec<[MutexGuard<'a, History>; 6]>;
 impl Lane {
     pub fn new(core: &Core, index: usize, kind: QueueKind) -> Result<Self> {
         let queue = QueueLease::new(&core.device, kind);
+        let timeline = Arc::new(Timeline::new(&core.device, &core.health)?);
         let (batches, barriers) = (Batches::new(core, &queue)?, Barriers::default());
         Ok(Self {
             state: Mutex::new(State { batches, position: 0, barriers, waited: [0; MAX_LANES] }),
             index,
-            timeline: Arc::new(Timeline::new(&core.device, &core.health)?),
+            computes: kind != QueueKind::Transfer,
+            watcher: Watcher::new(&timeline),
+            timeline,
             queue,
             free_blocks: Mutex::default(),
             pipelines: RecentPipelines::default(),
@@ -67,46 +74,60 @@ impl Lane {
         &self,
         core: &Core,
         operation: &Operation<'_>,
-        record: impl FnOnce(&mut Recording) -> Result<()>,
+        mut record: impl FnMut(&mut Recording) -> Result<()>,
     ) -> Result<Stamp> {
-        let (mut guard, mut histories, after) = self.lock_in_order(core, operation)?;
-        let state = &mut *guard;
-        let recording = state.batches.open(core)?;
-        state.position += 1;
-        let stamp = Stamp { lane: self.index, position: state.position };
+        self.enqueue_parts(core, operation, 1, |recording, _| record(recording))
+    }
 
-        let mut layout_changes = SmallVec::<[_; 2]>::new();
+    /// As [`Self::enqueue`], for an operation whose `parts` may go into different submissions.
+    ///
+    /// Each part has a position, and the stamp is the last one's, so nothing comes between them.
+    pub fn enqueue_parts(
+        &self,
+        core: &Core,
+        operation: &Operation<'_>,
+        parts: usize,
+        mut record: impl FnMut(&mut Recording, usize) -> Result<()>,
+    ) -> Result<Stamp> {
+        if !self.computes && operation.stages.contains(Stages::COMPUTE) {
+            let reason = "the current stream is a transfer stream, which takes only copies of contiguous memory";
+            return Err(Error::invalid(&**operation.name, reason));
+        }
+        let (mut state, mut histories, after) = self.lock_in_order(core, operation)?;
+        let first = state.position + 1;
+        let stamp = Stamp { lane: self.index, position: state.position + parts as u64 };
+        let mut changes = SmallVec::<[_; 2]>::new();
         for (history, access) in histories.iter_mut().zip(&operation.accesses) {
-            let writes = access.writes_given(history);
-            history.note(stamp, writes);
-            if let Target::Image(image, needed, left) = access.target {
-                let found = std::mem::replace(&mut history.layout, left);
-                layout_changes.extend((found != needed).then(|| (image.raw().id(), found, needed)));
-            }
+            access.note(history, stamp).into_iter().for_each(|change| changes.push(change));
         }
         #[cfg(test)]
         core.journal.operation(core, stamp, operation);
         // Other threads may now order work after this operation. To submit it they need our lock.
         drop(histories);
 
-        if let Some(before) = state.barriers.admit(stamp.position, operation.stages, after) {
-            recording.commands.barrier(before, operation.stages);
-        }
-        for (image, from, to) in layout_changes {
-            recording.commands.change_layout(image, from, to);
-        }
-        let result = recording.add(core, operation, Some(self.queue.timestamp_bits()), record);
-        #[cfg(test)]
-        core.journal.barriers(stamp, &mut recording.commands);
-
-        if state.batches.is_due(core, self)? {
-            state.batches.submit(core, self, stamp.position)?;
-            state.batches.streak = state.batches.streak.saturating_add(1);
-            let backlog = state.batches.backlog(core);
-            drop(guard);
-            if let Some(position) = backlog {
-                self.timeline.wait(position, None)?;
+        let before = state.barriers.admit(first, operation.stages, after);
+        let (mut result, mut submitted) = (Ok(()), false);
+        for (part, position) in (first..=stamp.position).enumerate() {
+            // The stamp is out, so a part that cannot be recorded would leave its waiters hanging.
+            let recording = state.batches.open(core).map_err(|cause| core.health.fail(cause))?;
+            if part == 0 {
+                recording.order(before, operation.stages, &changes);
+                #[cfg(test)]
+                core.journal.barriers(stamp, &mut recording.commands);
             }
+            result =
+                result.and(recording.add(core, operation, Some(&self.queue), |r| record(r, part)));
+            state.position = position;
+            if state.batches.is_due(core, self)? {
+                state.batches.submit(core, self, position)?;
+                state.batches.streak = state.batches.streak.saturating_add(1);
+                submitted = true;
+            }
+        }
+        if submitted {
+            let backlog = state.batches.backlog(core);
+            drop(state);
+            backlog.map(|position| self.timeline.wait(position, None)).transpose()?;
             core.collect_garbage()?;
         }
         result.map(|()| stamp)
@@ -128,24 +149,28 @@ impl Lane {
             let mut histories = Histories::new();
             operation.accesses.iter().for_each(|access| histories.push(access.history().lock()));
             let (mut after, mut foreign) = (0, SmallVec::<[Stamp; 2]>::new());
-            for (history, access) in histories.iter().zip(&operation.accesses) {
-                for stamp in history.conflicts(access.writes_given(history)) {
-                    if stamp.lane == self.index {
-                        after = after.max(stamp.position);
-                    } else if !state.is_after(core, stamp) {
-                        foreign.push(stamp);
-                    }
+            let mut follow = |stamp: Stamp| {
+                if stamp.lane == self.index {
+                    after = after.max(stamp.position);
+                } else if !state.is_after(core, stamp) {
+                    foreign.push(stamp);
                 }
+            };
+            for (history, access) in histories.iter().zip(&operation.accesses) {
+                history.conflicts(access.writes_given(history)).for_each(&mut follow);
             }
+            operation.after.into_iter().for_each(follow);
 
             // A wait may only name submitted work, or two lanes on one queue would deadlock. And it
             // holds back its whole batch, so what is recorded already goes ahead without it.
             let submitted =
                 |stamp: &Stamp| stamp.position <= core.lane(stamp.lane).timeline.submitted();
-            if foreign.is_empty()
-                || (!state.batches.has_operations() && foreign.iter().all(submitted))
-            {
+            let waits = !foreign.is_empty() || operation.semaphore.is_some();
+            if !waits || (!state.batches.has_operations() && foreign.iter().all(submitted)) {
                 foreign.into_iter().for_each(|stamp| state.wait_for(core, stamp));
+                if let Some((semaphore, value)) = operation.semaphore {
+                    state.batches.wait_for(semaphore, value);
+                }
                 let after = if after > self.timeline.completed() { after } else { 0 };
                 return Ok((state, histories, after));
             }
@@ -163,6 +188,16 @@ impl Lane {
         state.batches.streak = 0;
         state.batches.submit(core, self, position)?;
         Ok(position)
+    }
+
+    /// Whether all operations so far are known to have finished. This calls no driver.
+    pub fn is_settled(&self) -> bool {
+        self.state.lock().position <= self.timeline.completed()
+    }
+
+    /// Recycles the batches up to `finished`, which the host has seen finish.
+    pub fn recycle(&self, core: &Core, finished: u64) -> Result<()> {
+        self.state.lock().batches.recycle(core, self, finished)
     }
 
     /// Recycles the batches up to `finished`, and lets the driver retire them if they are the last.

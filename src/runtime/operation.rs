@@ -5,10 +5,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::hazard::History;
+use super::hazard::{History, Stamp};
 use super::image::ImageStorage;
 use super::memory::Storage;
-use crate::vk::{ImageLayout, MemoryKind, Stages};
+use crate::vk::{ImageId, ImageLayout, MemoryKind, SemaphoreId, Stages};
 
 /// Moving a byte costs about as much time as this many multiply-adds.
 pub(crate) const WORK_PER_BYTE: u64 = 8;
@@ -37,6 +37,8 @@ pub(crate) enum Target<'a> {
     Buffer(&'a Arc<Storage>),
     /// An image, which has to be in the first layout and is left in the second.
     Image(&'a Arc<ImageStorage>, ImageLayout, ImageLayout),
+    /// A graph's command buffers.
+    Graph(&'a Mutex<History>),
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +46,9 @@ pub(crate) struct Access<'a> {
     pub target: Target<'a>,
     pub writes: bool,
 }
+
+/// An image, with the layout that it has and the one that it needs.
+pub(crate) type LayoutChange = (ImageId, ImageLayout, ImageLayout);
 
 pub(crate) type Accesses<'a> = SmallVec<[Access<'a>; 6]>;
 
@@ -60,6 +65,7 @@ impl<'a> Access<'a> {
         match self.target {
             Target::Buffer(storage) => storage.history(),
             Target::Image(storage, ..) => &storage.history,
+            Target::Graph(history) => history,
         }
     }
 
@@ -67,6 +73,14 @@ impl<'a> Access<'a> {
     pub fn writes_given(&self, history: &History) -> bool {
         self.writes
             || matches!(self.target, Target::Image(_, needed, _) if needed != history.layout)
+    }
+
+    /// Enters this in `history`, and returns the change of layout that has to come first, if any.
+    pub fn note(&self, history: &mut History, stamp: Stamp) -> Option<LayoutChange> {
+        history.note(stamp, self.writes_given(history));
+        let Target::Image(image, needed, left) = self.target else { return None };
+        let found = std::mem::replace(&mut history.layout, left);
+        (found != needed).then(|| (image.raw().id(), found, needed))
     }
 
     fn writes_host_memory(&self) -> bool {
@@ -85,6 +99,10 @@ pub(crate) struct Operation<'a> {
     pub work: u64,
     /// A dispatch's global and local size.
     pub sizes: Option<([u32; 3], [u32; 3])>,
+    /// An operation that this has to follow although they share no memory.
+    pub after: Option<Stamp>,
+    /// A semaphore of no lane, and the value that this has to wait for.
+    pub semaphore: Option<(SemaphoreId, u64)>,
 }
 
 impl<'a> Operation<'a> {
@@ -96,6 +114,20 @@ impl<'a> Operation<'a> {
             same
         });
         let writes_for_host = accesses.iter().any(Access::writes_host_memory);
-        Self { name, stages, accesses, writes_for_host, work, sizes: None }
+        Self {
+            name,
+            stages,
+            accesses,
+            writes_for_host,
+            work,
+            sizes: None,
+            after: None,
+            semaphore: None,
+        }
+    }
+
+    /// An operation that only takes a place in the order. Profiles and errors leave it out.
+    pub fn marker() -> Self {
+        Self::new(&Name::Static("marker"), Stages::empty(), Accesses::new(), 0)
     }
 }

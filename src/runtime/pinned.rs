@@ -96,6 +96,8 @@ impl<T: Pod> PinnedBuffer<T> {
     }
 
     fn span_for(&self, operation: &str, other: &Buffer<T>) -> Result<Span<'_>> {
+        // A replay could start the copy while the host has the items borrowed.
+        self.context().check_not_capturing(operation)?;
         other.check_len(operation, self.len)?;
         self.context().check_same(other.context(), operation)?;
         Ok(self.storage.span(0, byte_len::<T>(self.len)))

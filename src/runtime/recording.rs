@@ -1,12 +1,16 @@
 //! A command buffer, with everything that its commands need while they run.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use super::core::Core;
-use super::operation::{Name, Operation};
+use super::operation::{LayoutChange, Name, Operation};
 use super::profile::Mark;
 use crate::vk::{
-    CommandBuffer, Descriptor, DescriptorSet, MemoryKind, PipelineId, QueryPile, RawBuffer, Stages,
+    CommandBuffer, Descriptor, DescriptorPool, DescriptorSet, MemoryKind, PipelineId, QueryPile,
+    QueueLease, RawBuffer, Stages,
 };
 use crate::{Error, Result};
 
@@ -48,17 +52,28 @@ impl Recording {
         }
     }
 
+    /// Adds what has to precede an operation in `stages`: a barrier after `before`, and new layouts.
+    pub fn order(&mut self, before: Option<Stages>, stages: Stages, changes: &[LayoutChange]) {
+        if let Some(before) = before {
+            self.commands.barrier(before, stages);
+        }
+        changes.iter().for_each(|&(image, from, to)| self.commands.change_layout(image, from, to));
+    }
+
     /// Counts `operation`, whose commands `record` adds, and labels and times it if that is on.
     ///
-    /// `timestamp_bits` is the queue's, or `None` to leave the operation out of profiles.
+    /// A graph has no `queue`, and its operations are not timed one by one.
     pub fn add(
         &mut self,
         core: &Core,
         operation: &Operation<'_>,
-        timestamp_bits: Option<u32>,
+        queue: Option<&QueueLease>,
         record: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         self.operations += 1;
+        if operation.stages.is_empty() {
+            return record(self);
+        }
         self.work = self.work.saturating_add(operation.work);
         if operation.writes_for_host {
             self.for_host |= operation.stages;
@@ -66,23 +81,28 @@ impl Recording {
         if self.names.last().is_none_or(|last| **last != **operation.name) {
             self.names.push(operation.name.clone());
         }
-        let profiled = timestamp_bits.filter(|_| core.profiler.is_on());
+        let profiled = queue.filter(|_| core.profiler.is_on());
         if profiled.is_none() && !core.debug_labels {
             return record(self);
         }
 
-        let timed = profiled.is_some_and(|bits| bits > 0);
+        let timed = profiled.is_some_and(|queue| queue.timestamp_bits() > 0);
         if timed {
             self.reserve_queries(core, 2)?;
             self.timestamp();
         }
         let label = super::profile::current_label();
+        // Copy engines took no labels in earlier versions of the extension.
+        let labelled = !queue.is_some_and(QueueLease::is_copy_engine);
         match &label {
+            _ if !labelled => {}
             Some(label) => self.commands.begin_label(&format!("{label}/{}", &**operation.name)),
             None => self.commands.begin_label(operation.name),
         }
         let result = record(self);
-        self.commands.end_label();
+        if labelled {
+            self.commands.end_label();
+        }
         if timed {
             self.timestamp();
         }
@@ -90,6 +110,21 @@ impl Recording {
             self.marks.push(Mark::operation(operation, label));
         }
         result
+    }
+
+    /// Takes a timestamp, which goes into `slot` when the recording is recycled.
+    pub fn time(&mut self, core: &Core, slot: Arc<OnceLock<(u64, Instant)>>) -> Result<()> {
+        self.reserve_queries(core, 1)?;
+        self.timestamp();
+        self.marks.push(Mark::Event(slot));
+        Ok(())
+    }
+
+    /// Runs a segment of a graph.
+    pub fn execute(&mut self, segment: &Recording) {
+        self.commands.execute(&segment.commands);
+        self.work = self.work.saturating_add(segment.work);
+        self.operations = self.operations.saturating_add(segment.operations - 1);
     }
 
     fn reserve_queries(&mut self, core: &Core, count: u32) -> Result<()> {
@@ -156,13 +191,17 @@ impl Recording {
         Ok(self.names.drain(..))
     }
 
+    pub fn return_sets(&mut self, pool: &Mutex<DescriptorPool>) {
+        if !self.sets.is_empty() {
+            pool.lock().recycle(self.sets.drain(..));
+        }
+    }
+
     /// Once the work has finished: returns what was borrowed, and hands over the marks and ticks.
     pub fn recycle(&mut self, core: &Core) -> Result<(Vec<Mark>, Vec<u64>)> {
         (self.operations, self.work, self.parameter_bytes) = (0, 0, 0);
         self.for_host = Stages::empty();
-        if !self.sets.is_empty() {
-            core.descriptors.lock().recycle(self.sets.drain(..));
-        }
+        self.return_sets(&core.descriptors);
         let mut ticks = Vec::new();
         for pile in self.queries.drain(..) {
             core.queries.lock().recycle(pile, &mut ticks)?;

@@ -67,6 +67,25 @@ impl Timeline {
 
     /// Waits for a submitted `position`, and says whether it finished before `deadline`.
     pub fn wait(&self, position: u64, deadline: Option<Instant>) -> Result<bool> {
+        self.spin_then_sleep(position, self.spin, deadline)
+    }
+
+    /// Waits for a submitted `position` without spinning.
+    pub fn sleep_until(&self, position: u64) -> Result<()> {
+        self.spin_then_sleep(position, Duration::ZERO, None).map(drop)
+    }
+
+    /// Whether all submitted work has finished, or none ever will.
+    pub fn is_idle(&self) -> bool {
+        self.has_reached(self.submitted()).unwrap_or(true)
+    }
+
+    fn spin_then_sleep(
+        &self,
+        position: u64,
+        spin: Duration,
+        deadline: Option<Instant>,
+    ) -> Result<bool> {
         let start = Instant::now();
         loop {
             self.health.check()?;
@@ -78,7 +97,7 @@ impl Timeline {
             if left.is_zero() {
                 return Ok(false);
             }
-            if now - start < self.spin {
+            if now - start < spin {
                 std::hint::spin_loop();
             } else {
                 self.semaphore.wait(position, left.min(NAP)).map_err(|e| self.health.fail(e))?;

@@ -56,8 +56,7 @@ pub(crate) fn fill(span: Span<'_>, word: u32) -> Result<()> {
     span.storage.context().enqueue(&operation, |recording| {
         recording.commands.fill(span.storage.raw(), span.offset, span.len, word);
         Ok(())
-    })?;
-    Ok(())
+    })
 }
 
 /// Zeroes a new allocation of `bytes`.
@@ -92,6 +91,7 @@ pub(crate) fn upload(bytes: &[u8], to: Span<'_>) -> Result<()> {
 
 /// Starts a copy of `from` into new host memory.
 pub(crate) fn stage(from: Span<'_>) -> Result<Arc<Storage>> {
+    from.storage.context().check_not_capturing("reading back")?;
     let staging = Storage::new(from.storage.context(), from.len, MemoryKind::Host)?;
     copy(from, staging.span(0, from.len))?;
     Ok(staging)
@@ -99,19 +99,46 @@ pub(crate) fn stage(from: Span<'_>) -> Result<Arc<Storage>> {
 
 /// Reads a span into `bytes` of the same length, and waits for it.
 pub(crate) fn download(from: Span<'_>, bytes: &mut [u8]) -> Result<()> {
-    let mut pieces = bytes.chunks_mut(STAGING_BYTES).zip((0..).step_by(STAGING_BYTES));
-    let mut started = VecDeque::new();
-    loop {
-        for (piece, offset) in pieces.by_ref().take(DOWNLOADS_AHEAD - started.len()) {
-            started.push_back((stage(from.part(offset, piece.len() as u64))?, piece));
-        }
-        let Some((staging, piece)) = started.pop_front() else { break };
-        staging.wait_for_host(false)?;
-        piece.copy_from_slice(staging.raw().bytes(piece.len()));
+    download_pieces(from, |offset, piece| {
+        bytes[offset as usize..][..piece.len()].copy_from_slice(piece);
+        Ok(())
+    })
+}
+
+/// Copies between spans of equal length on any two Contexts. Across them it goes through the host.
+pub(crate) fn copy_across(from: Span<'_>, to: Span<'_>) -> Result<()> {
+    if from.storage.context() == to.storage.context() {
+        return copy(from, to);
     }
-    let core = from.storage.context().core();
-    core.health.check()?;
-    core.take_fault()
+    download_pieces(from, |offset, piece| upload(piece, to.part(offset, piece.len() as u64)))
+}
+
+/// Passes a span to `receive` piece by piece, each with its offset.
+fn download_pieces(
+    from: Span<'_>,
+    mut receive: impl FnMut(u64, &[u8]) -> Result<()>,
+) -> Result<()> {
+    let context = from.storage.context();
+    context.check_not_capturing("reading back")?;
+    let (mut offsets, mut started) = ((0..from.len).step_by(STAGING_BYTES), VecDeque::new());
+    loop {
+        for offset in offsets.by_ref().take(DOWNLOADS_AHEAD - started.len()) {
+            let piece = from.part(offset, STAGING_BYTES as u64);
+            started.push_back((stage(piece)?, offset, piece.len as usize));
+        }
+        let Some((staging, offset, len)) = started.pop_front() else { break };
+        staging.wait_for_host(false)?;
+        receive(offset, staging.raw().bytes(len))?;
+    }
+    context.core().health.check()?;
+    context.core().take_fault()
+}
+
+/// `bytes` as items.
+pub(crate) fn decode<T: bytemuck::Pod>(bytes: &[u8]) -> Result<Vec<T>> {
+    let mut items = host_vec(bytes.len() / size_of::<T>())?;
+    bytemuck::cast_slice_mut(&mut items).copy_from_slice(bytes);
+    Ok(items)
 }
 
 /// `len` zeroed items, or an error if the host has no room for them.

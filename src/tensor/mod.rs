@@ -11,7 +11,9 @@ pub(crate) use dtype::sealed::Element as RawElement;
 pub use dtype::{DType, Element};
 pub(crate) use layout::{Dims, Layout, broadcast_shapes, check_shape, collapse};
 
-use crate::runtime::{Arg, Argument, Buffer, Context, Resource, Span, Storage, sealed, transfer};
+use crate::runtime::{
+    Arg, Argument, Buffer, Context, DeviceValue, Resource, Span, Storage, sealed, transfer,
+};
 use crate::vk::MemoryKind;
 use crate::{Error, Result};
 
@@ -217,6 +219,12 @@ pub(crate) fn check_len(operation: &str, shape: &[usize], len: usize) -> Result<
         other => {
             Err(Error::invalid(operation, format!("{shape:?} has {other} elements, not {len}")))
         }
+    }
+}
+
+impl DeviceValue for Tensor {
+    fn visit_contexts(&self, visit: &mut dyn FnMut(&Context)) {
+        visit(self.context());
     }
 }
 

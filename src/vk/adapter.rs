@@ -165,7 +165,7 @@ impl Adapter {
         })
     }
 
-    /// The position in [`Adapter::all`].
+    /// The position in [`Adapter::all`]; 0 for an adopted device, which is not listed there.
     pub fn index(&self) -> usize {
         self.0.index
     }
@@ -213,6 +213,12 @@ impl Adapter {
 
     /// A healthy logical device without the `disabled` features, shared if one is open.
     pub(crate) fn open(&self, disabled: Features) -> Result<Arc<Device>> {
+        if self.0.instance.foreign {
+            return Err(Error::invalid(
+                "Context::new",
+                "an adopted device's adapter takes no other Context",
+            ));
+        }
         let features = (self.features() - disabled).consistent();
         let mut devices = self.0.devices.lock();
         devices.retain(|device| device.strong_count() > 0);

@@ -54,9 +54,30 @@ impl CommandPool {
 
     /// Buffers to submit once each time they are recorded.
     pub fn allocate(&mut self, count: u32) -> Result<Vec<CommandBuffer>> {
+        self.allocate_at(vk::CommandBufferLevel::PRIMARY, count)
+    }
+
+    /// A recording buffer that others [execute](CommandBuffer::execute), even several at once.
+    pub fn begin_reusable(&mut self) -> Result<CommandBuffer> {
+        let buffer = self.allocate_at(vk::CommandBufferLevel::SECONDARY, 1)?.remove(0);
+        let inheritance = vk::CommandBufferInheritanceInfo::default();
+        let info = vk::CommandBufferBeginInfo::default()
+            .flags(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)
+            .inheritance_info(&inheritance);
+        // SAFETY: the buffer is new.
+        unsafe { self.device.raw.begin_command_buffer(buffer.raw, &info) }
+            .map_err(failed("vkBeginCommandBuffer"))?;
+        Ok(buffer)
+    }
+
+    fn allocate_at(
+        &mut self,
+        level: vk::CommandBufferLevel,
+        count: u32,
+    ) -> Result<Vec<CommandBuffer>> {
         let info = vk::CommandBufferAllocateInfo::default()
             .command_pool(self.raw)
-            .level(vk::CommandBufferLevel::PRIMARY)
+            .level(level)
             .command_buffer_count(count);
         // SAFETY: `&mut self` guards the pool.
         let buffers = unsafe { self.device.raw.allocate_command_buffers(&info) }
@@ -173,6 +194,13 @@ impl CommandBuffer {
             }
             raw.cmd_dispatch(self.raw, x, y, z);
         }
+    }
+
+    /// Runs an ended buffer from [`CommandPool::begin_reusable`], of the same queue family.
+    pub fn execute(&mut self, reusable: &CommandBuffer) {
+        self.bound = vk::Pipeline::null();
+        // SAFETY: this buffer is recording; the module's contract keeps the other alive.
+        unsafe { self.device.raw.cmd_execute_commands(self.raw, &[reusable.raw]) };
     }
 
     /// Copies `size` bytes, at least one, between (buffer, offset) pairs that do not overlap.

@@ -62,6 +62,7 @@ impl Device {
                     unsafe { raw.get_device_queue(family, index) },
                     family,
                     kind,
+                    None,
                 ));
             }
         }
@@ -129,6 +130,9 @@ impl Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
+        if self.is_foreign() {
+            return;
+        }
         // SAFETY: every child object holds the device, so none is left, and no work is in flight.
         unsafe { self.raw.destroy_device(None) };
     }

@@ -24,6 +24,8 @@ pub(super) struct Instance {
     pub debug_utils: bool,
     /// The Vulkan version that the validation layer knows, if it is on.
     pub validation: Option<u32>,
+    /// Whether someone else made it, and may destroy it once our Context is gone.
+    pub foreign: bool,
 }
 
 impl Instance {
@@ -88,7 +90,7 @@ impl Instance {
             unsafe { utils.create_debug_utils_messenger(&debug::messenger_info(mode), None) }
                 .map_err(super::failed("vkCreateDebugUtilsMessengerEXT"))?;
         }
-        Ok(Arc::new(Self { entry, raw, api_version, debug_utils, validation }))
+        Ok(Arc::new(Self { entry, raw, api_version, debug_utils, validation, foreign: false }))
     }
 }
 

@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use ash::vk;
+use ash::vk::{self, Handle};
 use gpu_allocator::vulkan::{self, Allocation, AllocationCreateDesc, AllocationScheme};
 use gpu_allocator::{AllocationError, AllocationSizes, MemoryLocation};
 use parking_lot::Mutex;
@@ -124,6 +124,8 @@ pub(crate) struct RawBuffer {
     size: u64,
     address: u64,
     memory: Option<Memory>,
+    /// For someone else's buffer, what keeps it alive. The mutex only makes this `Sync`.
+    owner: Option<Mutex<Box<dyn Send>>>,
 }
 
 impl RawBuffer {
@@ -145,7 +147,8 @@ impl RawBuffer {
             Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY) => return Ok(None),
             other => other.map_err(failed("vkCreateBuffer"))?,
         };
-        let mut buffer = Self { device: device.clone(), raw, size, address: 0, memory: None };
+        let mut buffer =
+            Self { device: device.clone(), raw, size, address: 0, memory: None, owner: None };
 
         // SAFETY: the buffer is alive.
         let requirements = unsafe { device.raw.get_buffer_memory_requirements(raw) };
@@ -161,6 +164,39 @@ impl RawBuffer {
             buffer.address = device.raw.get_buffer_device_address(&info);
         }
         Ok(Some(buffer))
+    }
+
+    /// The first `size` bytes of a buffer that `owner` keeps alive.
+    ///
+    /// # Safety
+    ///
+    /// As `interop::wrap_buffer` describes.
+    pub unsafe fn foreign(
+        device: &Arc<Device>,
+        handle: u64,
+        size: u64,
+        owner: Box<dyn Send>,
+    ) -> Self {
+        let raw = vk::Buffer::from_raw(handle);
+        let info = vk::BufferDeviceAddressInfo::default().buffer(raw);
+        // SAFETY: the caller vouches that the buffer is bound and can be addressed.
+        let address = unsafe { device.raw.get_buffer_device_address(&info) };
+        Self {
+            device: device.clone(),
+            raw,
+            size,
+            address,
+            memory: None,
+            owner: Some(Mutex::new(owner)),
+        }
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        self.owner.is_some()
+    }
+
+    pub fn handle(&self) -> u64 {
+        self.raw.as_raw()
     }
 
     pub fn size(&self) -> u64 {
@@ -202,7 +238,9 @@ impl RawBuffer {
 
 impl Drop for RawBuffer {
     fn drop(&mut self) {
-        // SAFETY: by the module's contract no submitted work refers to it.
-        unsafe { self.device.raw.destroy_buffer(self.raw, None) };
+        if !self.is_foreign() {
+            // SAFETY: by the module's contract no submitted work refers to it.
+            unsafe { self.device.raw.destroy_buffer(self.raw, None) };
+        }
     }
 }

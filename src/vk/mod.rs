@@ -21,6 +21,7 @@ pub(crate) mod exit;
 pub(crate) mod faults;
 mod features;
 mod fence;
+mod foreign;
 mod image;
 mod instance;
 mod memory;
@@ -39,6 +40,7 @@ pub(crate) use descriptor::{
 pub(crate) use device::Device;
 pub use features::Features;
 pub(crate) use fence::{Fence, FencePool};
+pub use foreign::{DeviceHandles, ForeignDevice, QueueLock};
 pub use image::{AddressMode, Filter, Format};
 pub(crate) use image::{ImageId, ImageLayout, RawImage, RawSampler};
 pub(crate) use memory::{Allocator, MemoryKind, RawBuffer};

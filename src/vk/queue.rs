@@ -7,7 +7,7 @@ use ash::vk;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{CommandBuffer, Device, Fence, SemaphoreId, exit, failed};
+use super::{CommandBuffer, Device, Fence, QueueLock, SemaphoreId, exit, failed};
 use crate::Result;
 
 /// Each queue costs start-up time and memory, so only this many are made.
@@ -70,11 +70,19 @@ pub(super) struct Queue {
     borrowers: AtomicUsize,
     /// How many submissions were made. Its lock is the queue's external synchronisation.
     submissions: Mutex<u64>,
+    /// For an adopted queue, the lock that its owner uses.
+    owners_lock: Option<Arc<dyn QueueLock>>,
 }
 
 impl Queue {
-    pub fn new(raw: vk::Queue, family: u32, kind: QueueKind) -> Self {
-        Self { raw, family, kind, borrowers: AtomicUsize::new(0), submissions: Mutex::new(0) }
+    pub fn new(
+        raw: vk::Queue,
+        family: u32,
+        kind: QueueKind,
+        owners_lock: Option<Arc<dyn QueueLock>>,
+    ) -> Self {
+        let (borrowers, submissions) = Default::default();
+        Self { raw, family, kind, borrowers, submissions, owners_lock }
     }
 }
 
@@ -102,6 +110,10 @@ impl QueueLease {
 
     pub fn family(&self) -> u32 {
         self.queue().family
+    }
+
+    pub fn is_copy_engine(&self) -> bool {
+        self.queue().kind == QueueKind::Transfer
     }
 
     /// How many bits of a timestamp count; none if the queue has no timestamps.
@@ -143,9 +155,19 @@ impl QueueLease {
 
         let queue = self.queue();
         let mut submissions = queue.submissions.lock();
-        // SAFETY: the queue is locked, the command buffer is ended and the fence is unsignalled.
-        unsafe { self.device.raw.queue_submit(queue.raw, &[info], fence.raw) }
-            .map_err(failed("vkQueueSubmit"))?;
+        let mut result = Err(vk::Result::ERROR_UNKNOWN);
+        let mut once = Some(());
+        let mut submit = || {
+            if once.take().is_some() {
+                // SAFETY: the queue is locked, the command buffer is ended and the fence is unsignalled.
+                result = unsafe { self.device.raw.queue_submit(queue.raw, &[info], fence.raw) };
+            }
+        };
+        match &queue.owners_lock {
+            Some(lock) => lock.with_lock(&mut submit),
+            None => submit(),
+        }
+        result.map_err(failed("vkQueueSubmit"))?;
         *submissions += 1;
         Ok(*submissions)
     }
@@ -156,7 +178,8 @@ impl QueueLease {
     pub fn settle(&self, finished: u64) -> Result<()> {
         let queue = self.queue();
         let submissions = queue.submissions.lock();
-        if *submissions != finished {
+        // An adopted queue may hold its owner's work, of any length.
+        if *submissions != finished || queue.owners_lock.is_some() {
             return Ok(());
         }
         // SAFETY: the queue is locked.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ash::vk;
+use ash::vk::{self, Handle};
 
 use super::{Device, failed};
 use crate::Result;
@@ -11,6 +11,16 @@ use crate::Result;
 /// The handle of a timeline semaphore that someone else keeps alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SemaphoreId(pub(super) vk::Semaphore);
+
+impl SemaphoreId {
+    pub fn from_handle(handle: u64) -> Self {
+        Self(Handle::from_raw(handle))
+    }
+
+    pub fn handle(self) -> u64 {
+        self.0.as_raw()
+    }
+}
 
 /// A counter that the device raises as work finishes.
 pub(crate) struct Semaphore {
@@ -53,12 +63,11 @@ impl Semaphore {
         }
     }
 
-    /// Raises the counter from the host, with which tests hold work back and let it go.
-    #[cfg(test)]
-    pub fn signal(&self, value: u64) {
+    /// Raises the counter from the host, for a semaphore that no queue signals.
+    pub fn signal(&self, value: u64) -> Result<()> {
         let info = vk::SemaphoreSignalInfo::default().semaphore(self.raw).value(value);
-        // SAFETY: tests signal only semaphores that no queue signals, with rising values.
-        unsafe { self.device.raw.signal_semaphore(&info) }.unwrap();
+        // SAFETY: the semaphore is alive, and callers signal rising values.
+        unsafe { self.device.raw.signal_semaphore(&info) }.map_err(failed("vkSignalSemaphore"))
     }
 }
 

@@ -97,8 +97,13 @@ impl Memory {
             }
         }
         let create = || RawBuffer::new(&self.allocator, size, kind);
-        let (raw, _reservation) = self.reserve(core, bytes, size, kind, create)?;
-        Ok(Box::new(Block { raw, kind, history: Mutex::default(), _reservation }))
+        let (raw, reservation) = self.reserve(core, bytes, size, kind, create)?;
+        Ok(Box::new(Block {
+            raw,
+            kind,
+            history: Mutex::default(),
+            _reservation: Some(reservation),
+        }))
     }
 
     pub(super) fn put(&self, home: &Lane, block: Box<Block>) {
@@ -150,8 +155,7 @@ impl Memory {
     pub fn release(&self, core: &Core) -> Result<()> {
         let lists = core.lanes().map(|lane| &lane.free_blocks).chain([&self.free_host_blocks]);
         for block in lists.flat_map(|list| std::mem::take(&mut *list.lock()).into_blocks()) {
-            let history = std::mem::take(&mut *block.history.lock());
-            core.cleanup.defer(&history, block);
+            core.cleanup.defer(block.users(), block);
         }
         core.wait(&core.cleanup.stamps())?;
         core.collect_garbage()

@@ -14,7 +14,7 @@ const SIZES_PER_DOUBLING: u64 = 8;
 const CANDIDATES: usize = 4;
 
 /// The size of the block that serves a request.
-pub(super) fn block_size(bytes: u64) -> u64 {
+pub(crate) fn block_size(bytes: u64) -> u64 {
     let step = (1 << bytes.max(1).ilog2()) / SIZES_PER_DOUBLING;
     bytes.max(1).next_multiple_of(step.max(SMALLEST_BLOCK))
 }

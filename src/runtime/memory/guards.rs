@@ -34,6 +34,7 @@ impl Context {
             let reason = "the Context was made without ContextConfig::guard_allocations";
             return Err(Error::invalid("check_guards", reason));
         }
+        self.check_not_capturing("check_guards")?;
         let guarded = std::mem::take(&mut *self.core().memory.guarded.0.lock());
         let mut copies = Vec::new();
         for (storage, bytes) in &guarded {

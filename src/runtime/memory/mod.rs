@@ -12,6 +12,6 @@ mod stats;
 mod storage;
 
 pub(crate) use cache::{Memory, Reservation};
-pub(crate) use free_blocks::FreeBlocks;
+pub(crate) use free_blocks::{FreeBlocks, block_size};
 pub use stats::MemoryStats;
 pub(crate) use storage::{Span, Storage};

@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use super::Reservation;
 use super::guards::GUARD_BYTES;
 use crate::Result;
-use crate::runtime::Context;
+use crate::runtime::graph::Capture;
 use crate::runtime::hazard::{History, Stamps};
+use crate::runtime::{Context, current};
 use crate::vk::{MemoryKind, RawBuffer};
 
 /// A buffer that outlives its owners.
@@ -16,7 +17,8 @@ pub(crate) struct Block {
     pub raw: RawBuffer,
     pub kind: MemoryKind,
     pub history: Mutex<History>,
-    pub _reservation: Reservation,
+    /// A foreign buffer has none.
+    pub _reservation: Option<Reservation>,
 }
 
 impl Block {
@@ -40,16 +42,35 @@ pub(crate) struct Storage {
 impl Storage {
     /// At least `bytes` of memory with unspecified contents. Host memory comes ready to write.
     pub fn new(context: &Context, bytes: u64, kind: MemoryKind) -> Result<Arc<Self>> {
-        let core = context.core();
-        let guarded = core.config.guard_allocations && kind == MemoryKind::Device;
-        let start = if guarded { GUARD_BYTES } else { 0 };
-        let lane = context.lane();
-        let block = Some(core.memory.take(core, lane, bytes.saturating_add(2 * start), kind)?);
-        let storage = Arc::new(Self { context: context.clone(), block, home: lane.index, start });
-        if guarded {
-            super::guards::arm(&storage, bytes)?;
+        if kind != MemoryKind::Device {
+            return Self::take(context, bytes, kind, 0);
         }
+        if let Some(capture) = Capture::of(context) {
+            context.check_allocation_size(bytes)?;
+            return capture.allocate(bytes, || Self::take(context, bytes, kind, 0));
+        }
+        if !context.core().config.guard_allocations {
+            return Self::take(context, bytes, kind, 0);
+        }
+        let storage =
+            Self::take(context, bytes.saturating_add(2 * GUARD_BYTES), kind, GUARD_BYTES)?;
+        super::guards::arm(&storage, bytes)?;
         Ok(storage)
+    }
+
+    fn take(context: &Context, bytes: u64, kind: MemoryKind, start: u64) -> Result<Arc<Self>> {
+        let of_stream = current::stream(context, |stream| (stream.context().clone(), stream.id()));
+        let (context, home) = of_stream.unwrap_or_else(|| (context.clone(), 0));
+        let core = context.core();
+        let block = Some(core.memory.take(core, core.lane(home), bytes, kind)?);
+        Ok(Arc::new(Self { context, block, home, start }))
+    }
+
+    /// Someone else's buffer, from byte `start`.
+    pub fn foreign(context: &Context, raw: RawBuffer, start: u64) -> Arc<Self> {
+        let block =
+            Block { raw, kind: MemoryKind::Device, history: Mutex::default(), _reservation: None };
+        Arc::new(Self { context: context.clone(), block: Some(Box::new(block)), home: 0, start })
     }
 
     fn block(&self) -> &Block {
@@ -86,9 +107,11 @@ impl Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        if let Some(block) = self.block.take() {
-            let core = self.context.core();
-            core.memory.put(core.lane(self.home), block);
+        let core = self.context.core();
+        match self.block.take() {
+            Some(block) if block.raw.is_foreign() => core.cleanup.defer(block.users(), block),
+            Some(block) => core.memory.put(core.lane(self.home), block),
+            None => {}
         }
     }
 }

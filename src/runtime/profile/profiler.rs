@@ -1,8 +1,8 @@
 //! Collects the timestamps of finished batches.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -18,6 +18,8 @@ use crate::{Error, Result};
 pub(crate) enum Mark {
     /// An operation, between two timestamps if its queue has any.
     Operation(ProfileEntry),
+    /// A timed event, which gets one timestamp and the time of its submission.
+    Event(Arc<OnceLock<(u64, Instant)>>),
 }
 
 impl Mark {
@@ -51,15 +53,20 @@ impl Profiler {
         self.on.load(Ordering::Relaxed)
     }
 
+    pub fn clock(&self, bits: u32) -> Clock {
+        Clock { bits, period: self.period }
+    }
+
     /// Takes in the marks of a batch that was submitted at `when`, with their timestamps.
     pub fn deliver(&self, lane: &Lane, when: Instant, marks: Vec<Mark>, ticks: &[u64]) {
         if marks.is_empty() {
             return;
         }
-        let clock = Clock { bits: lane.queue.timestamp_bits(), period: self.period };
+        let clock = self.clock(lane.queue.timestamp_bits());
         let (mut session, mut ticks) = (self.session.lock(), ticks.iter().copied());
         for mark in marks {
             match mark {
+                Mark::Event(slot) => drop(ticks.next().map(|tick| slot.set((tick, when)))),
                 Mark::Operation(mut entry) => {
                     let (span, Some(session)) = (ticks.next().zip(ticks.next()), &mut *session)
                     else {
@@ -124,6 +131,7 @@ impl Context {
 
     /// Stops timing, waits for the timed operations, and returns what they took.
     pub fn stop_profiling(&self) -> Result<Profile> {
+        self.check_not_capturing("stop_profiling")?;
         let profiler = &self.core().profiler;
         if !profiler.on.swap(false, Ordering::Relaxed) {
             return Err(Error::invalid("stop_profiling", "start_profiling was not called"));

@@ -39,7 +39,7 @@ impl ProfileEntry {
         self.sizes.map(|sizes| sizes.1)
     }
 
-    /// The number of the stream that ran it; 0 is the default stream.
+    /// The [`id`](crate::Stream::id) of the stream that ran it.
     pub fn stream(&self) -> usize {
         self.stream
     }
