@@ -13,8 +13,8 @@ use super::lane::Lane;
 use super::operation::Operation;
 use super::recording::Recording;
 use super::{ContextConfig, Stream, current};
-use crate::Result;
 use crate::vk::{Adapter, Device, Features, Limits, MatrixShape, exit};
+use crate::{Error, Result};
 
 /// A device at work: its queues, pools, caches and memory.
 ///
@@ -132,11 +132,17 @@ impl Context {
     pub(crate) fn enqueue(
         &self,
         operation: &Operation<'_>,
-        record: impl FnMut(&mut Recording) -> Result<()>,
+        mut record: impl FnMut(&mut Recording) -> Result<()>,
     ) -> Result<()> {
-        match Capture::of(self) {
-            Some(capture) => capture.enqueue(operation, record),
-            None => self.lane().enqueue(self.core(), operation, record).map(drop),
+        let core = self.core();
+        let mut attempt = || match Capture::of(self) {
+            Some(capture) => capture.enqueue(operation, &mut record),
+            None => self.lane().enqueue(core, operation, &mut record).map(drop),
+        };
+        match attempt() {
+            // A page of parameters is allocated under the lane's lock, where nothing can be released.
+            Err(Error::OutOfMemory { .. }) => core.memory.release(core).and_then(|()| attempt()),
+            result => result,
         }
     }
 
@@ -155,7 +161,7 @@ impl Context {
             self.adapter().name(),
             other.adapter().name()
         );
-        Err(crate::Error::invalid(operation, reason))
+        Err(Error::invalid(operation, reason))
     }
 }
 

@@ -2,9 +2,10 @@
 //!
 //! # Lock order
 //!
-//! 1. The stream pool's loans; or one lane's state, or its free blocks. Never those of two lanes.
-//! 2. The histories of allocations, in the order of their addresses.
-//! 3. Leaves, under which nothing else is taken: a queue, a pool, a cache, the profiler.
+//! 1. The stream pool's loans, or one lane's state: never that of two lanes.
+//! 2. One list of free blocks.
+//! 3. The histories of allocations, in the order of their addresses.
+//! 4. Leaves, under which nothing else is taken: a queue, a pool, a cache, the profiler.
 //!
 //! No lock is held while the device is waited for.
 

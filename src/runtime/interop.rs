@@ -108,7 +108,7 @@ pub fn export<T: Pod>(buffer: &Buffer<T>) -> Result<ExportedBuffer> {
         size: span.len,
         address: span.address(),
         semaphore: core.lane(stamp.lane).timeline.semaphore().handle(),
-        value: stamp.position,
+        value: core.lane(stamp.lane).timeline.signal_for(stamp.position),
     })
 }
 

@@ -224,7 +224,9 @@ impl State {
     }
 
     fn wait_for(&mut self, core: &Core, stamp: Stamp) {
-        self.batches.wait_for(core.lane(stamp.lane).timeline.semaphore(), stamp.position);
-        self.waited[stamp.lane] = self.waited[stamp.lane].max(stamp.position);
+        let timeline = &core.lane(stamp.lane).timeline;
+        let value = timeline.signal_for(stamp.position);
+        self.batches.wait_for(timeline.semaphore(), value);
+        self.waited[stamp.lane] = self.waited[stamp.lane].max(value);
     }
 }

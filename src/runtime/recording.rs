@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use super::core::Core;
 use super::operation::{LayoutChange, Name, Operation};
 use super::profile::Mark;
+use crate::Result;
 use crate::vk::{
     CommandBuffer, Descriptor, DescriptorPool, DescriptorSet, MemoryKind, PipelineId, QueryPile,
     QueueLease, RawBuffer, Stages,
 };
-use crate::{Error, Result};
 
 /// The size of a page of parameter blocks, and so the largest block.
 pub(crate) const PARAMETER_PAGE: usize = 64 << 10;
@@ -151,8 +151,7 @@ impl Recording {
         if page == self.pages.len() {
             let requested = PARAMETER_PAGE as u64;
             let page = RawBuffer::new(core.memory.allocator(), requested, MemoryKind::Parameters)?;
-            let full = || Error::driver("vkAllocateMemory", "no host-visible memory is left");
-            self.pages.push(Arc::new(page.ok_or_else(full)?));
+            self.pages.push(Arc::new(page.ok_or_else(|| core.memory.full(core, requested))?));
         }
         self.parameter_bytes = start + len;
         self.pages[page].bytes_mut(offset, bytes.len()).copy_from_slice(bytes);

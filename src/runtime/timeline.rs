@@ -1,8 +1,11 @@
 //! A lane's progress, which any thread can read and wait for without the lane's lock.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::health::Health;
 use crate::Result;
@@ -17,6 +20,8 @@ pub(crate) struct Timeline {
     semaphore: Semaphore,
     health: Arc<Health>,
     submitted: AtomicU64,
+    /// The positions at which the unfinished batches end, in order.
+    ends: Mutex<VecDeque<u64>>,
     /// The highest position that the host has seen finished.
     completed: AtomicU64,
     spin: Duration,
@@ -30,6 +35,7 @@ impl Timeline {
             semaphore: Semaphore::new(device)?,
             health: health.clone(),
             submitted: AtomicU64::new(0),
+            ends: Mutex::default(),
             completed: AtomicU64::new(0),
             spin: if software { Duration::ZERO } else { SPIN },
         })
@@ -44,7 +50,21 @@ impl Timeline {
     }
 
     pub fn set_submitted(&self, position: u64) {
+        let mut ends = self.ends.lock();
+        let finished = ends.partition_point(|&end| end <= self.completed());
+        ends.drain(..finished);
+        ends.push_back(position);
         self.submitted.store(position, Ordering::Release);
+    }
+
+    /// The value to wait for, for a submitted `position`: the end of its batch.
+    ///
+    /// Vulkan allows a wait for any value, but older validation layers stall on one that no
+    /// submission signals exactly.
+    pub fn signal_for(&self, position: u64) -> u64 {
+        let (ends, completed) = (self.ends.lock(), self.completed());
+        let end = ends.get(ends.partition_point(|&end| end < position));
+        if position <= completed { completed } else { end.copied().unwrap_or(position) }
     }
 
     pub fn completed(&self) -> u64 {
@@ -100,7 +120,9 @@ impl Timeline {
             if now - start < spin {
                 std::hint::spin_loop();
             } else {
-                self.semaphore.wait(position, left.min(NAP)).map_err(|e| self.health.fail(e))?;
+                self.semaphore
+                    .wait(self.signal_for(position), left.min(NAP))
+                    .map_err(|e| self.health.fail(e))?;
             }
         }
     }

@@ -39,6 +39,15 @@ fn clean<'a>(file: &str, source: &'a str) -> Result<&'a str, String> {
 }
 
 fn compile(file: &str, source: &str) -> Result<Vec<u8>, String> {
+    // Without one, glslang prints thousands of lines of its own to the terminal.
+    let is_version = |line: &str| {
+        line.split_once('#').is_some_and(|(_, rest)| rest.trim_start().starts_with("version"))
+    };
+    if !source.lines().any(is_version) {
+        return Err(format!(
+            "{file}:1: error: there is no #version line; start with `#version 460`"
+        ));
+    }
     let describe = |error| match error {
         shaderc::Error::CompilationError(_, messages) => messages,
         other => other.to_string(),

@@ -146,9 +146,12 @@ impl Memory {
             return Ok(made);
         }
         self.release(core)?;
-        let full =
-            || Error::OutOfMemory { requested, in_use: self.in_use(core), limit: self.limit };
-        attempt()?.ok_or_else(full)
+        attempt()?.ok_or_else(|| self.full(core, requested))
+    }
+
+    /// The error for a request that the heap or the limit has no room for.
+    pub fn full(&self, core: &Core, requested: u64) -> Error {
+        Error::OutOfMemory { requested, in_use: self.in_use(core), limit: self.limit }
     }
 
     /// Gives every free block back to gpu-allocator, once its last use has finished.
