@@ -10,7 +10,7 @@ use crate::failure::{Failure, Result};
 /// Writes a line of results.
 pub fn print(text: impl Display) -> Result<()> {
     writeln!(std::io::stdout(), "{text}").map_err(|error| match error.kind() {
-        ErrorKind::BrokenPipe => Failure::OutputClosed,
+        ErrorKind::BrokenPipe => Failure::Silent,
         _ => Failure::Failed(format!("cannot write to stdout: {error}")),
     })
 }

@@ -10,18 +10,23 @@ pub enum Failure {
     Usage(String),
     /// The work could not be done, or gave a wrong result.
     Failed(String),
-    /// Whoever read the results has gone, as `head` does. That needs no message.
-    OutputClosed,
+    /// The results say it all, or whoever read them has gone, as `head` does.
+    Silent,
 }
 
 impl Failure {
+    pub fn into_message(self) -> String {
+        match self {
+            Self::Usage(message) | Self::Failed(message) => message,
+            Self::Silent => String::new(),
+        }
+    }
+
     pub fn report(self) -> ExitCode {
-        let (status, message) = match self {
-            Self::Usage(message) => (2, message),
-            Self::Failed(message) => (1, message),
-            Self::OutputClosed => return ExitCode::FAILURE,
-        };
-        crate::console::note(format_args!("error: {message}"));
+        let status = if matches!(self, Self::Usage(_)) { 2 } else { 1 };
+        if !matches!(self, Self::Silent) {
+            crate::console::note(format_args!("error: {}", self.into_message()));
+        }
         ExitCode::from(status)
     }
 }

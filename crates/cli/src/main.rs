@@ -7,6 +7,7 @@ mod failure;
 mod filter;
 mod info;
 mod profiling;
+mod selftest;
 
 use std::process::ExitCode;
 
@@ -36,6 +37,8 @@ Environment:
 enum Command {
     /// List the adapters, their limits and their fast paths
     Info(info::Arguments),
+    /// Check every kernel variant that the device can run against a host reference
+    Selftest(selftest::Arguments),
     /// Time the runtime and the operators
     Bench(bench::Arguments),
 }
@@ -59,6 +62,7 @@ fn main() -> ExitCode {
     let device = DeviceChoice(device);
     let outcome = match command {
         Command::Info(arguments) => info::run(&arguments, &device),
+        Command::Selftest(arguments) => selftest::run(&arguments, &device),
         Command::Bench(arguments) => bench::run(&arguments, &device),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

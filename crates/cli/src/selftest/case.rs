@@ -1,0 +1,178 @@
+//! One case: its inputs, what it does with them, and what has to come of it.
+
+use std::fmt::Display;
+use std::ops::Index;
+
+use vkiln::{Context, Error, Tensor};
+
+use super::array::Array;
+use super::element::download;
+use super::expected::Expected;
+use super::input::{Input, Placed};
+use crate::failure::{Failure, Result};
+
+/// A case's inputs on the device, by position.
+pub struct Tensors<'a> {
+    pub context: &'a Context,
+    placed: &'a [Placed],
+}
+
+impl Index<usize> for Tensors<'_> {
+    type Output = Tensor;
+
+    fn index(&self, index: usize) -> &Tensor {
+        &self.placed[index].view
+    }
+}
+
+/// What a case does on the device.
+pub trait Operator<T>: Fn(&Tensors) -> vkiln::Result<T> + Sync + 'static {}
+impl<T, F: Fn(&Tensors) -> vkiln::Result<T> + Sync + 'static> Operator<T> for F {}
+
+/// The same on the host.
+pub trait Reference: Fn(&[Array]) -> Expected + Sync + 'static {}
+impl<F: Fn(&[Array]) -> Expected + Sync + 'static> Reference for F {}
+
+enum Action {
+    Computes(Box<dyn Operator<Tensor>>, Box<dyn Reference>),
+    Updates(Box<dyn Operator<()>>, Box<dyn Reference>),
+    Refuses(Box<dyn Operator<()>>, &'static str),
+}
+
+pub struct Case {
+    /// `family/group/detail`.
+    pub name: String,
+    inputs: Vec<Input>,
+    action: Action,
+    faults: bool,
+    pub splits: bool,
+    pub slow: bool,
+    pub matrix_kernel: Option<&'static str>,
+}
+
+/// Collects one family's cases.
+///
+/// Names are `group/detail`. Neighbours in one group run on one thread, so cases that share
+/// pipelines should share a group: each other group compiles them again.
+pub struct Table<'a> {
+    pub family: &'static str,
+    pub cases: &'a mut Vec<Case>,
+}
+
+impl Table<'_> {
+    /// `operator` gives what `reference` does, and leaves its inputs as they were.
+    pub fn computes(
+        &mut self,
+        name: impl Display,
+        inputs: impl Into<Vec<Input>>,
+        operator: impl Operator<Tensor>,
+        reference: impl Reference,
+    ) -> &mut Case {
+        self.add(name, inputs.into(), Action::Computes(Box::new(operator), Box::new(reference)))
+    }
+
+    /// `operator` turns the first input into what `reference` gives, and changes nothing else.
+    pub fn updates(
+        &mut self,
+        name: impl Display,
+        inputs: impl Into<Vec<Input>>,
+        operator: impl Operator<()>,
+        reference: impl Reference,
+    ) -> &mut Case {
+        self.add(name, inputs.into(), Action::Updates(Box::new(operator), Box::new(reference)))
+    }
+
+    /// `operator` changes nothing, and fails with an error that contains `message`.
+    pub fn refuses<T>(
+        &mut self,
+        name: impl Display,
+        inputs: impl Into<Vec<Input>>,
+        operator: impl Operator<T>,
+        message: &'static str,
+    ) {
+        let operator = Box::new(move |inputs: &Tensors| operator(inputs).map(drop));
+        self.add(format!("refused/{name}"), inputs.into(), Action::Refuses(operator, message));
+    }
+
+    fn add(&mut self, name: impl Display, inputs: Vec<Input>, action: Action) -> &mut Case {
+        let (name, index) = (format!("{}/{name}", self.family), self.cases.len());
+        let (faults, splits, slow, matrix_kernel) = (false, false, false, None);
+        self.cases.push(Case { name, inputs, action, faults, splits, slow, matrix_kernel });
+        &mut self.cases[index]
+    }
+}
+
+impl Case {
+    /// The first read-back has to report a kernel's fault, and the second to give the result.
+    pub fn faults(&mut self) -> &mut Self {
+        self.faults = true;
+        self
+    }
+
+    /// Whether to run this with its grids split, too. It should span several workgroups.
+    pub fn also_split(&mut self, on: bool) -> &mut Self {
+        self.splits = on;
+        self
+    }
+
+    /// Whether a software device leaves this to `--slow`, because it compiles for many seconds.
+    pub fn slow_in_software(&mut self, on: bool) -> &mut Self {
+        self.slow = on;
+        self
+    }
+
+    /// The kernel that has to run if the Context has cooperative matrices.
+    pub fn on_matrix_units(&mut self, kernel: &'static str) -> &mut Self {
+        self.matrix_kernel = Some(kernel);
+        self
+    }
+
+    pub fn group(&self) -> &str {
+        self.name.rsplit_once('/').map_or(&self.name, |(group, _)| group)
+    }
+
+    pub fn run(&self, context: &Context) -> Result<()> {
+        let outcome = self.check(context);
+        // Even after a failure, so that the next case inherits neither a fault nor buffers.
+        let (finished, guards) = (context.flush(), context.check_guards());
+        outcome.and(finished.and(guards).map_err(Failure::from))
+    }
+
+    fn check(&self, context: &Context) -> Result<()> {
+        let place = |(input, seed): (&Input, u64)| input.place(context, seed);
+        let both: Vec<_> = self.inputs.iter().zip(1..).map(place).collect::<Result<_>>()?;
+        let (arrays, placed): (Vec<_>, Vec<_>) = both.into_iter().unzip();
+        let tensors = Tensors { context, placed: &placed };
+        let mut untouched = placed.iter().enumerate();
+        match &self.action {
+            Action::Computes(operator, reference) => {
+                let result = operator(&tensors)?;
+                if self.faults && !matches!(download(&result), Err(Error::Kernel { .. })) {
+                    return Err(Failure::Failed("the read-back reported no kernel fault".into()));
+                }
+                reference(&arrays).check(result.dtype(), result.shape(), &download(&result)?)?;
+            }
+            Action::Updates(operator, reference) => {
+                operator(&tensors)?;
+                if let Some((_, target @ Placed { view, .. })) = untouched.next() {
+                    reference(&arrays).check(view.dtype(), view.shape(), &target.read_view()?)?;
+                }
+            }
+            Action::Refuses(operator, message) => check_refusal(operator(&tensors), message)?,
+        }
+        untouched.try_for_each(|(index, input)| input.check_unchanged(index))
+    }
+}
+
+fn check_refusal(outcome: vkiln::Result<()>, message: &str) -> Result<()> {
+    let found = match outcome {
+        Ok(()) => "it succeeded".into(),
+        Err(error @ (Error::InvalidArgument { .. } | Error::Unsupported { .. }))
+            if error.to_string().contains(message) =>
+        {
+            return Ok(());
+        }
+        Err(error) => format!("the error is \"{error}\""),
+    };
+    Err(Failure::Failed(format!("expected a refusal with \"{message}\", but {found}")))
+}

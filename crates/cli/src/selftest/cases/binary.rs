@@ -1,0 +1,175 @@
+//! Arithmetic, comparisons and selection: their values. Their layouts are in `layout.rs`.
+
+use vkiln::DType::{self, Bool, F16, F32, I32, U8, U32};
+use vkiln::{Operand, Result, Tensor};
+
+use super::unary::LOG_ULPS;
+use crate::selftest::array::Array;
+use crate::selftest::case::{Table, Tensors};
+use crate::selftest::element::{ALL, edges, wrap};
+use crate::selftest::expected::{Approx, DIVISION_ULPS, Expected, exp_ulps};
+use crate::selftest::input::{Input, listed, random};
+
+type Operator = fn(&Tensor, Operand) -> Result<Tensor>;
+
+/// What an operator computes.
+#[derive(Clone, Copy)]
+pub enum Rule {
+    Floats(fn(f64, f64) -> Approx),
+    Numbers(fn(f64, f64) -> Approx, fn(i64, i64) -> i64),
+    Comparison(fn(&f64, &f64) -> bool),
+}
+
+pub const ADD: Rule = Rule::Numbers(|a, b| Approx::within(a + b, 0.0), |a, b| a + b);
+pub const SUB: Rule = Rule::Numbers(|a, b| Approx::within(a - b, 0.0), |a, b| a - b);
+pub const MUL: Rule = Rule::Numbers(|a, b| Approx::within(a * b, 0.0), i64::wrapping_mul);
+pub const DIV: Rule = Rule::Numbers(
+    |a, b| Approx::within(a / b, DIVISION_ULPS),
+    |a, b| a.checked_div(b).unwrap_or(0),
+);
+const REM: Rule = Rule::Numbers(|a, b| Approx::exact(a % b), |a, b| a.checked_rem(b).unwrap_or(0));
+const MAXIMUM: Rule = Rule::Numbers(|a, b| extreme(a, b, f64::max), i64::max);
+const MINIMUM: Rule = Rule::Numbers(|a, b| extreme(a, b, f64::min), i64::min);
+
+/// Narrow types are widened when loaded, so a few operators are enough to test each of them.
+const OPERATORS: [(&str, Operator, Rule, &[DType]); 14] = [
+    ("add", |a, b| a.add(b), ADD, &[F32, F16, I32, U32, U8]),
+    ("sub", |a, b| a.sub(b), SUB, &[F32, I32, U8]),
+    ("mul", |a, b| a.mul(b), MUL, &[F32, F16, I32, U8]),
+    ("div", |a, b| a.div(b), DIV, &[F32, F16, I32, U32, U8]),
+    ("rem", |a, b| a.rem(b), REM, &[F32, F16, I32, U32]),
+    ("pow", |a, b| a.pow(b), Rule::Floats(pow), &[F32, F16]),
+    ("maximum", |a, b| a.maximum(b), MAXIMUM, &[F32, F16, I32, U32]),
+    ("minimum", |a, b| a.minimum(b), MINIMUM, &[F32, I32, U32]),
+    ("eq", |a, b| a.eq(b), Rule::Comparison(f64::eq), &[F32, I32, Bool]),
+    ("ne", |a, b| a.ne(b), Rule::Comparison(f64::ne), &[F32, I32]),
+    ("lt", |a, b| a.lt(b), Rule::Comparison(f64::lt), &[F32, F16, I32, U32]),
+    ("le", |a, b| a.le(b), Rule::Comparison(f64::le), &[F32, I32]),
+    ("gt", |a, b| a.gt(b), Rule::Comparison(f64::gt), &[F32, I32, U8]),
+    ("ge", |a, b| a.ge(b), Rule::Comparison(f64::ge), &[F32, I32, U32]),
+];
+
+/// Results that have to be exact, whatever the operator's tolerance: left, right and result.
+const PINNED: [(&str, DType, &[[f64; 3]]); 4] = [
+    ("pow", F32, &[[-1.0, 1.0, -1.0], [0.0, 0.0, 1.0], [-2.0, 3.0, -8.0], [3.0, 2.0, 9.0]]),
+    ("rem", F32, &[[-1.0, 3.0, -1.0], [33.0, 33.0, 0.0]]),
+    ("rem", I32, &[[-1.0, 3.0, -1.0], [5.0, 0.0, 0.0]]),
+    ("div", I32, &[[-7.0, 2.0, -3.0], [5.0, 0.0, 0.0]]),
+];
+
+/// A number on the right. That beside `f16` is past its range, and has to keep `f32`'s.
+const WITH_NUMBERS: [(&str, Operator, Rule, DType, f64); 6] = [
+    ("sub", |a, b| a.sub(b), SUB, F32, 0.375),
+    ("div", |a, b| a.div(b), DIV, F16, 100_000.0),
+    ("mul", |a, b| a.mul(b), MUL, I32, -3.0),
+    ("lt", |a, b| a.lt(b), Rule::Comparison(f64::lt), U32, 3e9),
+    ("add", |a, b| a.add(b), ADD, U8, 255.0),
+    ("eq", |a, b| a.eq(b), Rule::Comparison(f64::eq), Bool, 1.0),
+];
+
+impl Rule {
+    pub fn apply(self, a: &Array, b: &Array) -> Expected {
+        let dtype = a.dtype;
+        match self {
+            Self::Comparison(holds) => a.zip(b, Bool, |a, b| Approx::exact(holds(&a, &b).into())),
+            Self::Numbers(_, integers) if !dtype.is_float() => {
+                a.zip(b, dtype, |a, b| Approx::exact(wrap(dtype, integers(a as i64, b as i64))))
+            }
+            Self::Floats(floats) | Self::Numbers(floats, _) => a.zip(b, dtype, floats),
+        }
+    }
+}
+
+fn extreme(a: f64, b: f64, pick: fn(f64, f64) -> f64) -> Approx {
+    Approx::any_zero(if a.is_nan() || b.is_nan() { f64::NAN } else { pick(a, b) })
+}
+
+/// Either `exp(y log x)`, or up to 15 factors that may each be a reciprocal.
+fn pow(x: f64, y: f64) -> Approx {
+    let exponent = (y * x.abs().ln()).abs().min(104.0);
+    let by_logarithm = exp_ulps(exponent) + (LOG_ULPS + 0.5) * exponent;
+    let by_squaring = y.abs().min(15.0) * (DIVISION_ULPS + 0.5);
+    Approx::within(x.powf(y), by_logarithm.max(by_squaring))
+}
+
+/// Each edge value against each other one.
+fn edge_pairs(dtype: DType) -> [Input; 2] {
+    let edges = edges(dtype);
+    let left: Vec<_> = edges.iter().flat_map(|&edge| vec![edge; edges.len()]).collect();
+    [listed(dtype, &left), listed(dtype, &edges.repeat(edges.len()))]
+}
+
+pub fn cases(table: &mut Table) {
+    for (name, operator, rule, dtypes) in OPERATORS {
+        for &dtype in dtypes {
+            let any = || random(dtype, [2003]);
+            let small = if dtype == I32 || dtype.is_float() { -20 } else { 0 };
+            let inputs = [
+                ("edges", edge_pairs(dtype)),
+                ("random", [any(), any()]),
+                ("small-whole", [any(), any().whole(small, 20)]),
+            ];
+            let run = move |x: &Tensors| operator(&x[0], (&x[1]).into());
+            for (detail, inputs) in inputs {
+                let name = format!("{name}-{dtype}/{detail}");
+                table.computes(name, inputs, run, move |x| rule.apply(&x[0], &x[1]));
+            }
+            for &(.., rows) in PINNED.iter().filter(|row| (row.0, row.1) == (name, dtype)) {
+                let column = move |i: usize| rows.iter().map(|row| row[i]).collect::<Vec<_>>();
+                table.computes(
+                    format!("{name}-{dtype}/pinned"),
+                    [listed(dtype, &column(0)), listed(dtype, &column(1))],
+                    run,
+                    move |_| Array::new(dtype, &[rows.len()], column(2)).exactly(),
+                );
+            }
+        }
+    }
+    for (name, operator, rule, dtype, number) in WITH_NUMBERS {
+        table.computes(
+            format!("{name}-{dtype}-number/edges"),
+            [random(dtype, [301]).starting_with(&edges(dtype))],
+            move |x| operator(&x[0], number.into()),
+            move |x| rule.apply(&x[0], &Array::new(dtype, &[], [number])),
+        );
+    }
+    selections(table);
+    refusals(table);
+}
+
+pub fn where_else(chosen: &Array, condition: &Array, other: &Array) -> Expected {
+    let kept = chosen.zip(condition, chosen.dtype, |value, holds| (holds != 0.0).then_some(value));
+    kept.zip(other, chosen.dtype, |kept, other| Approx::exact(kept.unwrap_or(other)))
+}
+
+fn selections(table: &mut Table) {
+    for dtype in ALL {
+        let [chosen, other] = edge_pairs(dtype);
+        table.computes(
+            format!("where_else-{dtype}/edges"),
+            [chosen, random(Bool, [edges(dtype).len().pow(2)]), other],
+            |x| x[0].where_else(&x[1], &x[2]),
+            |x| where_else(&x[0], &x[1], &x[2]),
+        );
+    }
+    table.computes(
+        "where_else-f16-number/mask",
+        [random(F16, [3, 5, 8]), random(Bool, [5, 8])],
+        |x| x[0].where_else(&x[1], f32::NEG_INFINITY),
+        |x| where_else(&x[0], &x[1], &Array::new(F16, &[], [f64::NEG_INFINITY])),
+    );
+}
+
+fn refusals(table: &mut Table) {
+    let pair = |a, b| [random(a, [3]), random(b, [3])];
+    let shapes = [random(F32, [2, 3]), random(F32, [2])];
+    table.refuses("shapes", shapes, |x| x[0].add(&x[1]), "[2, 3] and [2]");
+    table.refuses("types", pair(F32, F16), |x| x[0].add(&x[1]), "types differ");
+    table.refuses("add-of-bool", pair(Bool, Bool), |x| x[0].add(&x[1]), "it takes numbers");
+    table.refuses("pow-of-integers", pair(I32, I32), |x| x[0].pow(&x[1]), "it takes floats");
+    table.refuses("condition", pair(F32, U8), |x| x[0].where_else(&x[1], 0), "not bool");
+    for (dtype, number) in [(I32, 0.5), (I32, f64::NAN), (U32, -1.0), (U8, 256.0), (Bool, 2.0)] {
+        let (name, input) = (format!("{number}-as-{dtype}"), random(dtype, [3]));
+        table.refuses(name, [input], move |x| x[0].eq(number), "is not a value of");
+    }
+}

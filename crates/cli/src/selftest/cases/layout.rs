@@ -1,0 +1,93 @@
+//! How the element-wise kernel walks its operands: vectors, tails, strides and broadcasts.
+
+use vkiln::DType::{self, Bool, F16, F32, I32, U8};
+
+use super::binary::{SUB, where_else};
+use crate::selftest::array::Array;
+use crate::selftest::case::Table;
+use crate::selftest::input::{Input, random};
+
+/// Empty, shorter and longer than a vector, and over several workgroups with a tail.
+pub const LENGTHS: [usize; 6] = [0, 1, 3, 4, 5, 4099];
+
+/// Subtraction, because it shows swapped operands.
+fn subtract(table: &mut Table, name: String, splits: bool, inputs: [Input; 2]) {
+    table
+        .computes(name, inputs, |x| x[0].sub(&x[1]), |x| SUB.apply(&x[0], &x[1]))
+        .also_split(splits);
+}
+
+pub fn cases(table: &mut Table) {
+    // One type of each size, since loads and stores differ by size alone.
+    for dtype in [F32, F16, U8] {
+        lines(table, dtype);
+        let of = |shape: &[usize]| random(dtype, shape);
+        let matrices = [
+            ("row", [of(&[70, 68]), of(&[68])]),
+            ("column", [of(&[70, 68]), of(&[70, 1])]),
+            ("aligned-slices", [of(&[9, 8]).sliced(4), of(&[9, 8]).sliced(8)]),
+            ("odd-row", [of(&[70, 67]), of(&[67])]),
+            ("odd-pitch", [of(&[9, 8]).sliced(1), of(&[9, 8])]),
+            ("transposed", [of(&[70, 68]).transposed(), of(&[70, 68])]),
+            ("both-transposed", [of(&[5, 3]).transposed(), of(&[5, 3]).transposed().unaligned()]),
+            ("outer", [of(&[5, 1]), of(&[1, 7])]),
+            ("broadcast-view", [of(&[1, 7]).broadcast_to([5, 7]), of(&[5, 7]).strided()]),
+            ("empty", [of(&[3, 0, 2]), of(&[1, 2])]),
+        ];
+        for (name, inputs) in matrices {
+            let splits = dtype == F16 && matches!(name, "row" | "transposed");
+            subtract(table, format!("matrix-{dtype}/{name}"), splits, inputs);
+        }
+    }
+    high_ranks(table);
+}
+
+fn lines(table: &mut Table, dtype: DType) {
+    let group = format!("line-{dtype}");
+    for len in LENGTHS {
+        let line = || random(dtype, [len]);
+        let layouts = [
+            ("aligned", [line(), line()]),
+            ("unaligned", [line().unaligned(), line()]),
+            ("strided", [line(), line().strided()]),
+            ("with-rank-0", [line(), random(dtype, []).unaligned()]),
+        ];
+        for (name, inputs) in layouts {
+            let splits = dtype == F32 && len > 1024 && name != "with-rank-0";
+            subtract(table, format!("{group}/{name}-{len}"), splits, inputs);
+        }
+    }
+    subtract(table, format!("{group}/rank-0"), false, [random(dtype, []), random(dtype, [])]);
+}
+
+/// Each axis takes a word for its size and for each operand, and the push constants hold 19.
+fn high_ranks(table: &mut Table) {
+    let ranks: [(&str, DType, &[usize], &[usize]); 4] = [
+        ("rank-4", I32, &[2, 1, 4, 1], &[3, 1, 5]),
+        ("rank-5-spilled", F32, &[2, 1, 3, 1, 4], &[3, 1, 2, 4]),
+        ("rank-8-spilled", F16, &[2, 1, 3, 1, 2, 1, 5, 1], &[3, 1, 2, 1, 3, 1, 3]),
+        ("rank-8-merged", F32, &[2, 3, 1, 2, 2, 1, 3, 2], &[2, 3, 1, 2, 2, 1, 3, 2]),
+    ];
+    for (name, dtype, a, b) in ranks {
+        let inputs = [random(dtype, a), random(dtype, b)];
+        subtract(table, format!("{name}/{dtype}"), name == "rank-8-spilled", inputs);
+    }
+    // One number and six axes of two operands fill the table to its last word.
+    let reversed = random(F32, [2, 3, 2, 3, 2, 3]).stored_as(&[5, 4, 3, 2, 1, 0]);
+    table.computes(
+        "rank-6-full/f32",
+        [reversed],
+        |x| x[0].sub(0.5),
+        |x| SUB.apply(&x[0], &Array::new(F32, &[], [0.5])),
+    );
+    table.computes(
+        "rank-8-three-inputs/f32",
+        [
+            random(F32, [2, 1, 3, 1, 2, 1, 2, 3]).transposed(),
+            random(Bool, [3, 1, 2, 1, 3, 1, 3]).unaligned(),
+            random(F32, [2, 3, 1, 1, 2, 3, 1, 1]),
+        ],
+        |x| x[0].where_else(&x[1], &x[2]),
+        |x| where_else(&x[0], &x[1], &x[2]),
+    );
+}

@@ -1,0 +1,58 @@
+//! The tables of cases: one file and one line in [`FAMILIES`] for each operator family.
+//!
+//! Each new combination of operator, type and kind of layout compiles a pipeline, which costs far
+//! more than a case's values do. So vary sizes and values freely, and the rest with care.
+
+mod binary;
+mod cast;
+mod copy;
+mod gather;
+mod in_place;
+mod layout;
+mod matmul;
+mod norm;
+mod reduce;
+mod unary;
+
+use super::case::{Case, Table};
+
+type Family = (&'static str, fn(&mut Table));
+
+/// The slowest come first, so that no thread is left with a long case at the end.
+const FAMILIES: [Family; 11] = [
+    ("matmul", matmul::cases),
+    ("softmax", norm::softmax_cases),
+    ("layer-norm", norm::layer_norm_cases),
+    ("reduce", reduce::cases),
+    ("layout", layout::cases),
+    ("in-place", in_place::cases),
+    ("copy", copy::cases),
+    ("gather", gather::cases),
+    ("binary", binary::cases),
+    ("unary", unary::cases),
+    ("cast", cast::cases),
+];
+
+pub fn families() -> impl Iterator<Item = &'static str> {
+    FAMILIES.iter().map(|family| family.0)
+}
+
+pub fn all() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (family, fill) in FAMILIES {
+        fill(&mut Table { family, cases: &mut cases });
+    }
+    cases
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn names_are_unique_and_can_be_given_as_filters() {
+        let mut seen = std::collections::HashSet::new();
+        for case in super::all() {
+            assert!(!case.name.contains([',', ' ']), "{}", case.name);
+            assert!(seen.insert(case.name.clone()), "{} is there twice", case.name);
+        }
+    }
+}
