@@ -1,6 +1,6 @@
 //! The benchmark cases. `tools/bench` measures the same ones, by the same names, on vkiln's peers.
 
-use vkiln::{Buffer, Context, DType, PinnedBuffer, Result, Tensor};
+use vkiln::{Buffer, Context, DType, Graph, PinnedBuffer, Result, Tensor};
 
 use super::data::{Random, error_by_row, relative_error, sampled_rows};
 use super::timing::{Timing, time};
@@ -31,6 +31,7 @@ const fn case(name: &'static str, max_error: f64, measure: Measure) -> Case {
 
 pub const CASES: &[Case] = &[
     case("dispatch-chain", F32, |context, sizes| chain(context, sizes.chain)),
+    case("dispatch-replay", F32, |context, sizes| replay(context, sizes.chain)),
     case("round-trip", F32, |context, _| chain(context, 1)),
     case("upload", EXACT, upload),
     case("download", EXACT, download),
@@ -87,9 +88,21 @@ fn chain(context: &Context, steps: usize) -> Result<Measurement> {
 
     // Afresh, because one lost step would not show among all those that were timed.
     let found = (0..steps).try_fold(start.tensor(context, [SMALL])?, |x, _| x.add(&y))?;
+    Ok(Measurement { timing, rate: Rate::None, error: chain_error(&found, [start, step], steps)? })
+}
+
+fn replay(context: &Context, steps: usize) -> Result<Measurement> {
+    let (start, step) = (Random::signed(1, SMALL), Random::signed(2, SMALL));
+    let (x, y) = (start.tensor(context, [SMALL])?, step.tensor(context, [SMALL])?);
+    let (graph, found) = Graph::capture(context, || (0..steps).try_fold(x, |x, _| x.add(&y)))?;
+    let mut timing = time(context, 1, || graph.replay())?;
+    timing.seconds /= steps as f64;
+    Ok(Measurement { timing, rate: Rate::None, error: chain_error(&found, [start, step], steps)? })
+}
+
+fn chain_error(found: &Tensor, [start, step]: [Random; 2], steps: usize) -> Result<f64> {
     let expected = |i| (0..steps).fold(start.at(i), |x, _| f64::from((x + step.at(i)) as f32));
-    let error = relative_error(found.to_vec()?.into_iter().zip((0..SMALL).map(expected)));
-    Ok(Measurement { timing, rate: Rate::None, error })
+    Ok(relative_error(found.to_vec()?.into_iter().zip((0..SMALL).map(expected))))
 }
 
 fn upload(context: &Context, sizes: &Sizes) -> Result<Measurement> {
