@@ -45,3 +45,10 @@ pub use runtime::{
 };
 pub use tensor::{DType, Element, Tensor};
 pub use vk::{Adapter, AdapterKind, AddressMode, Features, Filter, Format, Limits, MatrixShape};
+
+/// Runs the manual's code as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/streams.md")]
+#[doc = include_str!("../docs/profiling.md")]
+struct Manual;
