@@ -116,7 +116,7 @@ impl Batches {
             core.health.submitting(lane.index, end, recording.finish()?);
             let (fence, signal) = (self.fences.take()?, (lane.timeline.semaphore(), end));
             #[cfg(test)]
-            core.journal.submit(core, lane.index, &self.waits, &mut recording);
+            core.journal.submit(core, lane.index, end, &self.waits, &mut recording);
             self.ticket = lane.queue.submit(&recording.commands, &self.waits, signal, &fence)?;
             Ok(fence)
         };

@@ -4,14 +4,15 @@
 //! check the order from this log.
 
 use std::ops::Range;
+use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 
 use super::core::Core;
 use super::hazard::Stamp;
-use super::operation::{Access, Operation, Target};
+use super::operation::{Operation, Target};
 use super::recording::Recording;
-use crate::vk::{CommandBuffer, SemaphoreId, Stages};
+use crate::vk::{CommandBuffer, MemoryKind, RawBuffer, SemaphoreId, Stages};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
@@ -20,15 +21,39 @@ pub(crate) struct Entry {
     pub stages: Stages,
     /// The addresses of the buffers that it touches, and whether it writes them.
     pub memory: Vec<(Range<u64>, bool)>,
+    pub writes_host_memory: bool,
     /// What the host had seen finished by then.
     pub finished: Vec<Stamp>,
     /// The barriers in front of it, as (before, after).
     pub barriers: Vec<(Stages, Stages)>,
 }
 
+impl Entry {
+    fn new(stamp: Stamp, operation: &Operation<'_>) -> Self {
+        let buffers = operation.accesses.iter().filter_map(|access| match access.target {
+            Target::Buffer(storage) => Some((storage, access.writes)),
+            Target::Image(..) | Target::Graph(_) => None,
+        });
+        let addresses = |raw: &RawBuffer| raw.address()..raw.address() + raw.size();
+        Self {
+            stamp,
+            name: operation.name.to_string(),
+            stages: operation.stages,
+            memory: buffers.clone().map(|(s, writes)| (addresses(s.raw()), writes)).collect(),
+            writes_host_memory: buffers
+                .clone()
+                .any(|(s, writes)| writes && s.kind() == MemoryKind::Host),
+            finished: Vec::new(),
+            barriers: Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Submission {
     pub lane: usize,
+    /// The position that it signals.
+    pub end: u64,
     pub operations: u32,
     pub work: u64,
     pub waits: Vec<Stamp>,
@@ -41,6 +66,8 @@ pub(crate) struct Submission {
 pub(crate) struct Log {
     pub entries: Vec<Entry>,
     pub submissions: Vec<Submission>,
+    /// The operations inside each graph, with the thread that captured it.
+    pub captures: Vec<(ThreadId, Vec<Entry>)>,
 }
 
 #[derive(Default)]
@@ -57,23 +84,27 @@ impl Journal {
 
     pub(super) fn operation(&self, core: &Core, stamp: Stamp, operation: &Operation<'_>) {
         let Some(log) = &mut *self.0.lock() else { return };
-        let memory = |access: &Access<'_>| match access.target {
-            Target::Buffer(s) => {
-                Some((s.raw().address()..s.raw().address() + s.raw().size(), access.writes))
-            }
-            Target::Image(..) | Target::Graph(_) => None,
-        };
-        log.entries.push(Entry {
-            stamp,
-            name: operation.name.to_string(),
-            stages: operation.stages,
-            memory: operation.accesses.iter().filter_map(memory).collect(),
-            finished: core
-                .lanes()
-                .map(|l| Stamp { lane: l.index, position: l.timeline.completed() })
-                .collect(),
-            barriers: Vec::new(),
-        });
+        let finished =
+            core.lanes().map(|l| Stamp { lane: l.index, position: l.timeline.completed() });
+        log.entries.push(Entry { finished: finished.collect(), ..Entry::new(stamp, operation) });
+    }
+
+    /// Enters an operation of the calling thread's capture, once its barriers are in `commands`.
+    pub(super) fn captured(
+        &self,
+        stamp: Stamp,
+        operation: &Operation<'_>,
+        commands: &mut CommandBuffer,
+    ) {
+        let barriers = std::mem::take(&mut commands.barriers);
+        let Some(log) = &mut *self.0.lock() else { return };
+        let thread = thread::current().id();
+        if stamp.position == 1 {
+            log.captures.push((thread, Vec::new()));
+        }
+        if let Some((_, entries)) = log.captures.iter_mut().rfind(|capture| capture.0 == thread) {
+            entries.push(Entry { barriers, ..Entry::new(stamp, operation) });
+        }
     }
 
     pub(super) fn barriers(&self, stamp: Stamp, commands: &mut CommandBuffer) {
@@ -88,6 +119,7 @@ impl Journal {
         &self,
         core: &Core,
         lane: usize,
+        end: u64,
         waits: &[(SemaphoreId, u64)],
         recording: &mut Recording,
     ) {
@@ -99,6 +131,6 @@ impl Journal {
         };
         let (operations, work, waits) =
             (recording.operations, recording.work, waits.iter().filter_map(stamp).collect());
-        log.submissions.push(Submission { lane, operations, work, waits, barriers });
+        log.submissions.push(Submission { lane, end, operations, work, waits, barriers });
     }
 }

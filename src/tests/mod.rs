@@ -8,5 +8,6 @@ mod device_loss;
 mod endurance;
 mod fixtures;
 mod full_heap;
+mod model;
 mod queues;
 mod timestamps;

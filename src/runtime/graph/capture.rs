@@ -140,6 +140,8 @@ impl Capture {
         }
         let before = state.barriers.admit(stamp.position, operation.stages, after);
         recording.order(before, operation.stages, &changes);
+        #[cfg(test)]
+        core.journal.captured(stamp, operation, &mut recording.commands);
         recording.add(core, operation, None, record)
     }
 }

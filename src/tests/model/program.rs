@@ -1,0 +1,283 @@
+//! A random program, which is made up as it runs. Its choices depend on the seed alone.
+
+use std::thread;
+
+use fastrand::Rng;
+
+use super::gate::Gate;
+use super::mirror::{Mirror, Step, assert_cells};
+use crate::StreamKind::{Compute, HighPriority, Transfer};
+use crate::{Context, DType, Event, GpuFuture, Graph, Readback, Result, Stream, Tensor};
+
+/// Few sizes, in cells, so that freed blocks are soon reused.
+const SIZES: [usize; 2] = [16, 32];
+const MAX_TENSORS: usize = 8;
+const MAX_GRAPHS: usize = 2;
+
+pub struct Program {
+    context: Context,
+    pub rng: Rng,
+    cell_len: usize,
+    /// The transfer streams come last.
+    streams: Vec<Stream>,
+    tensors: Vec<Mirror>,
+    graphs: Vec<(Graph, Vec<Step>)>,
+    /// Downloads under way, with the cells as they were at the start.
+    readbacks: Vec<(Readback<u32>, Vec<u32>)>,
+    /// Events, each with one that a stream recorded after waiting for it.
+    events: Vec<(Event, Event)>,
+    gate: Gate,
+}
+
+impl Program {
+    pub fn new(context: &Context, rng: Rng, cell_len: usize) -> Result<Self> {
+        let mut streams = vec![context.default_stream()];
+        for kind in [Compute, Compute, HighPriority, Transfer, Transfer] {
+            streams.push(context.stream(kind)?);
+        }
+        let mut program = Self {
+            context: context.clone(),
+            rng,
+            cell_len,
+            streams,
+            tensors: Vec::new(),
+            graphs: Vec::new(),
+            readbacks: Vec::new(),
+            events: Vec::new(),
+            gate: Gate::new(context)?,
+        };
+        (0..MAX_TENSORS / 2).try_for_each(|_| program.allocate())?;
+        Ok(program)
+    }
+
+    /// Takes one random action.
+    pub fn act(&mut self) -> Result<()> {
+        if self.rng.u8(..8) == 0 {
+            self.hold()?;
+        }
+        match self.rng.u8(..100) {
+            0..40 => self.steps(),
+            40..48 => self.allocate(),
+            48..56 => self.subtract(),
+            56..64 => self.drop_while_read(),
+            64..68 => self.pass_event(),
+            68..73 => self.chain_futures(),
+            73..77 => self.capture(),
+            77..87 => self.replay(),
+            87..95 => self.start_readback(),
+            _ => self.wait_on_host(),
+        }?;
+        for (earlier, later) in &self.events {
+            assert!(
+                !later.is_complete()? || earlier.is_complete()?,
+                "{later:?} passed {earlier:?}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Compares all that is left with the model.
+    pub fn finish(mut self) -> Result<()> {
+        self.gate.open();
+        self.finish_readbacks()?;
+        self.tensors.iter().try_for_each(Mirror::verify)
+    }
+
+    pub fn stream(&mut self, for_kernels: bool) -> Stream {
+        let fit = self.streams.iter().filter(|s| !for_kernels || s.kind() != Transfer).count();
+        self.streams[self.rng.usize(..fit)].clone()
+    }
+
+    fn cells(&mut self, len: usize) -> Vec<u32> {
+        (0..len).map(|_| self.rng.u32(..)).collect()
+    }
+
+    fn size(&mut self) -> usize {
+        SIZES[self.rng.usize(..SIZES.len())]
+    }
+
+    fn view(&mut self, len: usize) -> Mirror {
+        self.tensors[self.rng.usize(..self.tensors.len())].part(&mut self.rng, len)
+    }
+
+    fn whole(&mut self) -> Mirror {
+        self.tensors[self.rng.usize(..self.tensors.len())].clone()
+    }
+
+    fn keep(&mut self, tensor: Mirror) {
+        if self.tensors.len() == MAX_TENSORS {
+            self.tensors.swap_remove(self.rng.usize(..MAX_TENSORS));
+        }
+        self.tensors.push(tensor);
+    }
+
+    fn step(&mut self) -> Step {
+        let len = self.rng.usize(1..=SIZES[0]);
+        let to = self.view(len);
+        match self.rng.u8(..5) {
+            0 => Step::Upload(to, self.cells(len)),
+            1 => Step::Copy(to, self.view(len)),
+            2 => Step::AddNumber(to, self.rng.u32(..)),
+            3 => Step::Add(to, self.view(len)),
+            _ => Step::Difference(to, self.view(len), self.view(len)),
+        }
+    }
+
+    fn hold(&mut self) -> Result<()> {
+        let stream = self.stream(false);
+        self.gate.hold(&stream)
+    }
+
+    /// A run of steps that stays on one stream, since a change of stream replaces barriers by waits.
+    fn steps(&mut self) -> Result<()> {
+        let steps: Vec<_> = (0..self.rng.usize(1..=4)).map(|_| self.step()).collect();
+        let stream = self.stream(steps.iter().any(Step::needs_kernel));
+        stream.scope(|| steps.iter().try_for_each(Step::run))
+    }
+
+    fn allocate(&mut self) -> Result<()> {
+        let (len, _current) = (self.size(), self.stream(false).enter());
+        let tensor = if self.rng.u8(..4) == 0 {
+            let zeros = Tensor::zeros(&self.context, [len * self.cell_len], DType::U32)?;
+            Mirror::new(zeros, vec![0; len])
+        } else {
+            let cells = self.cells(len);
+            Mirror::upload(&self.context, cells, self.cell_len)?
+        };
+        self.keep(tensor);
+        Ok(())
+    }
+
+    fn subtract(&mut self) -> Result<()> {
+        let (a, b) = (self.view(SIZES[0]), self.view(SIZES[0]));
+        let difference = self.stream(true).scope(|| a.tensor.sub(&b.tensor))?;
+        self.keep(Mirror::new(difference, a.minus(&b)));
+        Ok(())
+    }
+
+    /// Drops a tensor that other streams have yet to read, and gives its memory a chance of reuse.
+    fn drop_while_read(&mut self) -> Result<()> {
+        let (len, home) = (self.size(), self.stream(false));
+        let cells = self.cells(len);
+        let doomed = home.scope(|| Mirror::upload(&self.context, cells, self.cell_len))?;
+        for _ in 0..self.rng.usize(1..=2) {
+            let copy = Step::Copy(self.view(SIZES[0]), doomed.part(&mut self.rng, SIZES[0]));
+            self.stream(false).scope(|| copy.run())?;
+        }
+        drop(doomed);
+        if self.rng.u8(..4) == 0 {
+            self.gate.open();
+            self.context.release_cache()?;
+        }
+        let cells = self.cells(len);
+        let heir = home.scope(|| Mirror::upload(&self.context, cells, self.cell_len))?;
+        self.keep(heir);
+        Ok(())
+    }
+
+    fn pass_event(&mut self) -> Result<()> {
+        let (event, waiter) = (self.stream(false).record_event()?, self.stream(false));
+        waiter.wait_event(&event)?;
+        self.events.push((event, waiter.record_event()?));
+        Ok(())
+    }
+
+    /// Sends tensors through callbacks, which run here or on a completing thread, and joins them.
+    fn chain_futures(&mut self) -> Result<()> {
+        let (mut futures, mut results) = (Vec::new(), Vec::new());
+        for _ in 0..self.rng.usize(1..=3) {
+            let (value, other) = (self.view(SIZES[0]), self.view(SIZES[0]));
+            let (number, stream) = (self.rng.u32(..), self.stream(false));
+            Step::AddNumber(value.clone(), number).on_host();
+            results.push(value.minus(&other));
+            let callback =
+                move |x: Tensor| x.add_assign(number).and_then(|()| x.sub(&other.tensor));
+            if self.rng.bool() {
+                futures.push(stream.scope(|| GpuFuture::ready(value.tensor)).then(callback));
+            } else {
+                let (promise, future) = GpuFuture::pending();
+                futures.push(future.then(callback));
+                let complete = move || stream.scope(|| promise.complete(value.tensor));
+                thread::spawn(complete).join().unwrap();
+            }
+        }
+        let joined = GpuFuture::join_all(futures);
+        let tensors = if self.rng.u8(..4) == 0 {
+            self.gate.open();
+            if self.rng.bool() { joined.synchronize() } else { pollster::block_on(joined) }
+        } else {
+            self.stream(false).scope(|| joined.wait())
+        }?;
+        assert_eq!(tensors.len(), results.len());
+        tensors.into_iter().zip(results).for_each(|(t, cells)| self.keep(Mirror::new(t, cells)));
+        Ok(())
+    }
+
+    fn capture(&mut self) -> Result<()> {
+        let mut steps: Vec<_> = (0..self.rng.usize(1..=6)).map(|_| self.step()).collect();
+        let (a, b, _current) =
+            (self.view(SIZES[0]), self.view(SIZES[0]), self.stream(false).enter());
+        let (graph, output) = Graph::capture(&self.context, || {
+            steps.iter().try_for_each(Step::on_device)?;
+            a.tensor.sub(&b.tensor)
+        })?;
+        let output = Mirror::new(output, vec![0; SIZES[0]]);
+        steps.push(Step::Difference(output.clone(), a, b));
+        // The output has no values before the first replay.
+        self.stream(true).scope(|| graph.replay())?;
+        steps.iter().for_each(Step::on_host);
+        self.keep(output);
+        if self.graphs.len() == MAX_GRAPHS {
+            self.graphs.remove(0);
+        }
+        self.graphs.push((graph, steps));
+        Ok(())
+    }
+
+    /// Replays a graph once or twice without waiting, and sometimes drops it in flight.
+    fn replay(&mut self) -> Result<()> {
+        if self.graphs.is_empty() {
+            return self.capture();
+        }
+        let index = self.rng.usize(..self.graphs.len());
+        for _ in 0..self.rng.usize(1..=2) {
+            let (stream, (graph, steps)) = (self.stream(true), &self.graphs[index]);
+            stream.scope(|| graph.replay())?;
+            steps.iter().for_each(Step::on_host);
+        }
+        if self.rng.u8(..4) == 0 {
+            self.graphs.remove(index);
+        }
+        Ok(())
+    }
+
+    fn start_readback(&mut self) -> Result<()> {
+        let source = self.whole();
+        let readback = self.stream(false).scope(|| source.buffer().to_vec_async())?;
+        // One that is dropped frees its staging memory before the copy has run.
+        if self.rng.u8(..4) != 0 {
+            self.readbacks.push((readback, source.expected()));
+        }
+        Ok(())
+    }
+
+    fn finish_readbacks(&mut self) -> Result<()> {
+        for (readback, cells) in self.readbacks.drain(..) {
+            let found =
+                if self.rng.bool() { readback.wait() } else { pollster::block_on(readback) };
+            assert_cells(&found?, &cells);
+        }
+        Ok(())
+    }
+
+    fn wait_on_host(&mut self) -> Result<()> {
+        self.gate.open();
+        let stream = self.stream(false);
+        match self.rng.u8(..5) {
+            0 => stream.synchronize(),
+            1 => stream.record_event()?.synchronize(),
+            2 => self.finish_readbacks(),
+            _ => stream.scope(|| self.whole().verify()),
+        }
+    }
+}
