@@ -1,7 +1,7 @@
 //! Fills, views and strided copies.
 
 use vkiln::DType::{Bool, F16, F32, I32, U8, U32};
-use vkiln::{Element, Result, Tensor, f16};
+use vkiln::{Context, DType, Element, Result, Tensor, f16};
 
 use super::layout::LENGTHS;
 use crate::selftest::array::Array;
@@ -54,11 +54,12 @@ pub fn cases(table: &mut Table) {
         |x| x[0].contiguous(),
         |x| x[0].exactly(),
     );
+    transfers(table);
     fills(table);
     refusals(table);
 }
 
-fn copies(table: &mut Table, prefix: &str, dtype: vkiln::DType) {
+fn copies(table: &mut Table, prefix: &str, dtype: DType) {
     let of = |shape: &[usize]| random(dtype, shape);
     // A copy moves bits, so even an `f32` that arithmetic may flush to zero has to survive.
     let values = [edges(dtype), vec![1e-40, -1e-40]].concat();
@@ -104,6 +105,32 @@ fn copies(table: &mut Table, prefix: &str, dtype: vkiln::DType) {
     }
 }
 
+/// Three bytes to a line, so that no transfer starts or ends on a whole word.
+fn transfers(table: &mut Table) {
+    let matrix = || random(U8, [5, 3]).unaligned();
+    for (name, view) in [("contiguous", matrix()), ("transposed", matrix().transposed().sliced(1))]
+    {
+        table.updates(
+            format!("transfers/write-{name}"),
+            [view.clone(), matrix()],
+            |x| x[0].write(&x[1].to_vec::<u8>()?),
+            |x| x[1].exactly(),
+        );
+        table.computes(
+            format!("transfers/to_vec_async-{name}"),
+            [view.clone()],
+            |x| Tensor::from_slice(x.context, &x[0].to_vec_async::<u8>()?.wait()?, x[0].shape()),
+            |x| x[0].exactly(),
+        );
+        table.computes(
+            format!("transfers/to_context-{name}"),
+            [view],
+            |x| x[0].to_context(&Context::global(x.context.adapter())?)?.to_context(x.context),
+            |x| x[0].exactly(),
+        );
+    }
+}
+
 fn fills(table: &mut Table) {
     fn full<T: Element + Into<f64>>(table: &mut Table, value: T) {
         for len in LENGTHS {
@@ -144,6 +171,7 @@ fn refusals(table: &mut Table) {
     table.refuses("broadcast_to", matrix(), |x| x[0].broadcast_to([4, 3]), "does not broadcast");
     table.refuses("rank-9", [random(U8, [1; 8])], |x| x[0].unsqueeze(0), "more than 8 axes");
     table.refuses("to_vec", matrix(), |x| x[0].to_vec::<i32>(), "holds f32, not i32");
+    table.refuses("write", matrix(), |x| x[0].write(&[0.0f32; 5]), "6 elements, not 5");
     table.refuses("item", matrix(), |x| x[0].item::<f32>(), "6 elements, not 1");
     let unlike = [random(F32, [3]), random(I32, [3])];
     table.refuses("copy_from", unlike, |x| x[0].copy_from(&x[1]), "types differ");
