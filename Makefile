@@ -25,6 +25,8 @@ test: export VKILN_CACHE_DIR := $(CURDIR)/target/vkiln-cache
 test:
 	@tools/setup test
 	$(CARGO) test $(CARGO_FLAGS) --workspace --no-fail-fast
+	@# The model test holds work back on the device only without the layer, which cannot follow that.
+	VKILN_VALIDATION=off $(CARGO) test $(CARGO_FLAGS) --workspace --lib tests::model
 	@for example in $(sort $(filter-out $(ONLINE_EXAMPLES),$(EXAMPLES))); do \
 		printf '\nexample %s\n' "$$example"; \
 		$(CARGO) run $(CARGO_FLAGS) --quiet --example "$$example" || exit; \

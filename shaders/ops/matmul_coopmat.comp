@@ -106,7 +106,7 @@ void multiply(uint slice, uint which_half) {
     }
 }
 
-// A fragment that crosses an edge, or whose rows are not aligned, leaves through shared memory.
+// A tile that crosses an edge, or whose rows are not aligned, leaves through shared memory.
 void store_by_element(FragmentC(float) sum, uint c_start, uvec2 corner) {
     const uint LINE = FRAGMENT_N / 4;
     uint start = gl_SubgroupID * FRAGMENT_M * LINE;
@@ -159,13 +159,15 @@ void main() {
     }
     barrier();
 
+    // All subgroups take one path: lavapipe drops the work of those that meet more barriers.
+    bool whole_tile = job.a.first_row + TILE_M <= m && job.b.first_row + TILE_N <= n;
     corner += uvec2(job.a.first_row, job.b.first_row);
     UNROLLED(i, OWN_M) UNROLLED(j, OWN_N) {
         uvec2 at = corner + uvec2(i * FRAGMENT_M, j * FRAGMENT_N);
-        if (OUTPUT_TYPE == TYPE_F16 && n % 8 == 0 && at.x + FRAGMENT_M <= m && at.y + FRAGMENT_N <= n) {
+        if (OUTPUT_TYPE == TYPE_F16 && n % 8 == 0 && whole_tile) {
             FragmentC(float16_t) halves = FragmentC(float16_t)(sums[i * OWN_N + j]);
             coopMatStore(halves, Halves(c).items, job.c_start + at.x * n + at.y, n, BY_ROW);
-        } else if (at.x < m && at.y < n) {
+        } else {
             store_by_element(sums[i * OWN_N + j], job.c_start, at);
         }
     }

@@ -150,6 +150,10 @@ impl Capabilities {
         use vk::SubgroupFeatureFlags as Op;
         let wanted = Op::VOTE | Op::BALLOT | Op::SHUFFLE | Op::SHUFFLE_RELATIVE | Op::ARITHMETIC;
         features.set(Features::SUBGROUPS, v11.subgroup_supported_operations.contains(wanted));
+        // lavapipe's matrices are 8 wide, and its compiler crashes on them at other subgroup sizes.
+        if v12.driver_id == vk::DriverId::MESA_LLVMPIPE && v11.subgroup_size != 8 {
+            features -= Features::COOPERATIVE_MATRIX;
+        }
         let features = features.consistent();
 
         Ok(Self {
