@@ -133,6 +133,7 @@ impl Event {
     }
 
     fn wait_until(&self, deadline: Option<Instant>) -> Result<bool> {
+        self.context.check_not_capturing("waiting for an event")?;
         let complete = self.lane().timeline.wait(self.stamp.position, deadline)?;
         if complete {
             self.context.core().take_fault()?;
@@ -146,6 +147,7 @@ impl Event {
     pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {
         const NAME: &str = "elapsed_since";
         self.context.check_same(&start.context, NAME)?;
+        self.context.check_not_capturing(NAME)?;
         let core = self.context.core();
         let time = |event: &Event| {
             let untimed = || Error::invalid(NAME, "both events must come from record_timed_event");
@@ -165,6 +167,7 @@ impl Event {
         alarm: &mut Alarm,
         task: &task::Context<'_>,
     ) -> Poll<Result<()>> {
+        self.context.check_not_capturing("waiting for an event")?;
         if self.is_complete()? {
             return Poll::Ready(self.context.core().take_fault());
         }
