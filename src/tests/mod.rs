@@ -10,4 +10,5 @@ mod fixtures;
 mod full_heap;
 mod model;
 mod queues;
+mod streams;
 mod timestamps;

@@ -156,3 +156,6 @@ impl Device {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

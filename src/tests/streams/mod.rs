@@ -1,0 +1,13 @@
+//! Streams, events, futures, graphs, several devices and interop.
+
+mod awaiting;
+mod capture;
+mod devices;
+mod events;
+mod failures;
+mod futures;
+mod graphs;
+mod interop;
+mod ordering;
+mod pool;
+mod rig;
