@@ -152,16 +152,19 @@ impl Context {
     }
 
     /// An error that names `operation`, unless `other` is this Context.
+    #[inline]
     pub(crate) fn check_same(&self, other: &Context, operation: &str) -> Result<()> {
-        if self == other {
-            return Ok(());
-        }
+        if self == other { Ok(()) } else { Err(self.mixed_with(other, operation)) }
+    }
+
+    #[cold]
+    fn mixed_with(&self, other: &Context, operation: &str) -> Error {
         let reason = format!(
             "its arguments belong to different Contexts (on {} and on {}); copy one across with `to_context`",
             self.adapter().name(),
             other.adapter().name()
         );
-        Err(Error::invalid(operation, reason))
+        Error::invalid(operation, reason)
     }
 }
 

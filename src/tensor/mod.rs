@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub(crate) use dtype::sealed::Element as RawElement;
 pub use dtype::{DType, Element};
-pub(crate) use layout::{Dims, Layout, broadcast_shapes, check_shape, collapse};
+pub(crate) use layout::{Dims, Layout, MAX_RANK, broadcast_shapes, check_shape, collapse};
 
 use crate::runtime::{
     Arg, Argument, Buffer, Context, DeviceValue, Resource, Span, Storage, sealed, transfer,

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use crate::ops::{local_size, raw_type_code, type_code};
 use crate::runtime::kernels::{self, codes};
 use crate::runtime::{Arg, Grid, WORK_PER_BYTE};
-use crate::tensor::{DType, Dims, Tensor, broadcast_shapes, collapse};
+use crate::tensor::{DType, Dims, MAX_RANK, Tensor, broadcast_shapes, collapse};
 use crate::{Error, Result};
 
 const MAX_INPUTS: usize = codes::MAX_INPUTS as usize;
@@ -16,6 +16,8 @@ const MAX_STEPS: usize = codes::MAX_STEPS as usize;
 const LANES: usize = 4;
 /// The words of the shader's table that fit in the push constants.
 const TABLE_WORDS: usize = 19;
+/// A step has at most two scalars, and an axis a size and a stride for each operand.
+const MAX_TABLE_WORDS: usize = 2 * MAX_STEPS + MAX_RANK * (2 + MAX_INPUTS);
 
 /// An input, a scalar, or the result of a step.
 #[derive(Clone, Copy)]
@@ -145,14 +147,14 @@ impl<'a> Program<'a> {
             && (0..operands.len()).all(|i| inner_strides[i] == 0 || loads_by_vector(i));
 
         let words = self.scalars.len() + axes.len() * (1 + operands.len());
-        let mut table = SmallVec::<[u32; TABLE_WORDS]>::from_elem(0, words.max(TABLE_WORDS));
+        let mut table = [0; MAX_TABLE_WORDS];
         let (scalars, entries) = table.split_at_mut(self.scalars.len());
         scalars.copy_from_slice(&self.scalars);
         for (entry, (size, strides)) in entries.chunks_mut(1 + operands.len()).zip(&axes) {
             entry[0] = *size as u32;
             entry[1..].iter_mut().zip(strides).for_each(|(word, &stride)| *word = stride as u32);
         }
-        let (table, spilled) = (&table[..], words > TABLE_WORDS);
+        let spilled = words > TABLE_WORDS;
 
         let moves_bits =
             self.steps.is_empty() && matches!(inputs, [only] if only.dtype() == target.dtype());
@@ -183,7 +185,7 @@ impl<'a> Program<'a> {
             input2: input(2),
             input3: input(3),
             spilled_table: if spilled {
-                Arg::Block(bytemuck::cast_slice(table))
+                Arg::Block(bytemuck::cast_slice(&table[..words]))
             } else {
                 Arg::Unused
             },

@@ -44,6 +44,11 @@ impl BuiltIn {
         let best = modules.iter().find(|module| context.features().contains(module.needs));
         // With none, the launcher says what the plainest one lacks.
         let module = best.unwrap_or(&modules[modules.len() - 1]);
-        Launch { module, grid: &grid, constants, args, values }.run(context)
+        let launch = Launch { module, grid: &grid, constants, args, values };
+        // The arguments' struct was generated from the shader, so only tests pay for the check.
+        if cfg!(debug_assertions) {
+            launch.check(context)?;
+        }
+        launch.run(context)
     }
 }

@@ -13,7 +13,7 @@ use crate::runtime::spirv::{Binding, BindingKind, Scalar, SplitOffsets};
 use crate::vk::{Descriptor, DescriptorKind, ImageLayout, PipelineId, Stages};
 use crate::{Error, Result};
 
-/// One dispatch, before it is checked.
+/// One dispatch.
 #[derive(Clone, Copy)]
 pub(super) struct Launch<'a> {
     pub module: &'a Module,
@@ -27,10 +27,12 @@ pub(super) struct Launch<'a> {
 }
 
 impl<'a> Launch<'a> {
-    /// Checks the arguments, and records the dispatch, in parts if it is too large for one.
+    /// Records the dispatch, in parts if it is too large for one.
     pub fn run(&self, context: &Context) -> Result<()> {
         let (core, name) = (context.core(), &*self.grid.name);
-        self.check(context)?;
+        for other in self.args.iter().filter_map(Arg::context) {
+            context.check_same(other, name)?;
+        }
         let (global, groups) = self.grid.sizes().ok_or_else(|| {
             let extent = self.grid.extent;
             Error::unsupported(
@@ -78,7 +80,8 @@ impl<'a> Launch<'a> {
         Ok(())
     }
 
-    fn check(&self, context: &Context) -> Result<()> {
+    /// Checks the arguments against the shader, as [`Self::run`] expects of its caller.
+    pub fn check(&self, context: &Context) -> Result<()> {
         let (interface, name) = (&self.module.interface, &*self.grid.name);
         let invalid = |reason| Err(Error::invalid(name, reason));
         if self.args.len() != interface.bindings.len() {
@@ -95,7 +98,6 @@ impl<'a> Launch<'a> {
             return invalid(format!("it takes {wanted} bytes of push constants, and got {found}"));
         }
         for (index, (arg, binding)) in self.args.iter().zip(&interface.bindings).enumerate() {
-            arg.context().map_or(Ok(()), |other| context.check_same(other, name))?;
             if let Err(reason) = arg.check(binding, context.limits()) {
                 return invalid(format!("argument {index}, {}, {reason}", describe(binding)));
             }
