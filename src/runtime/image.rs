@@ -171,6 +171,7 @@ impl Image {
 
     /// The texels, row after row, after waiting for the work that writes them.
     pub fn to_vec<T: Pod>(&self) -> Result<Vec<T>> {
+        self.context().check_not_capturing("reading back")?;
         let buffer = Buffer::<T>::empty(self.context(), self.0.bytes() as usize / size_of::<T>())?;
         self.copy_to_buffer(&buffer)?;
         buffer.to_vec()

@@ -66,6 +66,7 @@ fn read_backs_and_waits_are_errors_that_leave_the_capture_whole() {
         step.run(&items)
     })
     .unwrap();
+    assert_eq!(graph.operations(), 1);
     graph.replay().unwrap();
     assert_eq!(items.to_vec().unwrap(), [1]);
 }
