@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ash::{ext, khr, vk};
+use parking_lot::RwLock;
 
 use super::features::{EXTENSIONS, FeatureStructs};
 use super::queue::{self, Queue};
@@ -17,6 +18,9 @@ pub(crate) struct Device {
     /// The queue families in use, among which every resource is shared.
     pub(super) families: Vec<u32>,
     pub(super) debug_utils: Option<ext::debug_utils::Device>,
+    /// Under validation, keeps the host from seeing the effect of a signal from the host before the
+    /// layer has noted that signal, which deadlocks or confuses it.
+    pub(super) host_signals: Option<RwLock<()>>,
     adapter: Adapter,
     features: Features,
     lost: AtomicBool,
@@ -84,6 +88,7 @@ impl Device {
             raw,
             queues,
             families,
+            host_signals: adapter.is_validated().then(RwLock::default),
             adapter: adapter.clone(),
             features,
             lost: AtomicBool::new(false),

@@ -4,9 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ash::vk::{self, Handle};
+use parking_lot::RwLock;
 
 use super::{Device, failed};
 use crate::Result;
+
+/// The longest that a wait keeps the host's signals out.
+const LOCKED_WAIT: Duration = Duration::from_millis(20);
 
 /// The handle of a timeline semaphore that someone else keeps alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,14 +50,17 @@ impl Semaphore {
         let failed = failed("vkGetSemaphoreCounterValue");
         #[cfg(test)]
         self.device.faults.at(super::faults::Site::Poll).map_err(&failed)?;
+        let _watching = self.device.host_signals.as_ref().map(RwLock::read);
         // SAFETY: the semaphore is alive.
         unsafe { self.device.raw.get_semaphore_counter_value(self.raw) }.map_err(failed)
     }
 
-    /// Sleeps until the counter reaches `value`, and says whether it did in time.
+    /// Sleeps until the counter reaches `value`, and says whether it did. It may give up early.
     pub fn wait(&self, value: u64, timeout: Duration) -> Result<bool> {
         let (semaphores, values) = ([self.raw], [value]);
         let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
+        let watching = self.device.host_signals.as_ref().map(RwLock::read);
+        let timeout = if watching.is_some() { timeout.min(LOCKED_WAIT) } else { timeout };
         let nanos = u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX);
         // SAFETY: the semaphore is alive.
         match unsafe { self.device.raw.wait_semaphores(&info, nanos) } {
@@ -66,6 +73,7 @@ impl Semaphore {
     /// Raises the counter from the host, for a semaphore that no queue signals.
     pub fn signal(&self, value: u64) -> Result<()> {
         let info = vk::SemaphoreSignalInfo::default().semaphore(self.raw).value(value);
+        let _signalling = self.device.host_signals.as_ref().map(RwLock::write);
         // SAFETY: the semaphore is alive, and callers signal rising values.
         unsafe { self.device.raw.signal_semaphore(&info) }.map_err(failed("vkSignalSemaphore"))
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::runtime::Builder;
 
-use super::rig::{MOMENT, PATIENCE, Rig, held, plain, ran_unvalidated, skip, streams};
+use super::rig::{MOMENT, PATIENCE, Rig, held, plain, skip, streams};
 use crate::{Buffer, GpuFuture, Result, Stream};
 
 type Task = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
@@ -39,17 +39,11 @@ fn resolves_under(block_on: impl Fn(Task) -> Result<()> + Sync) {
 
 #[test]
 fn pollster_resolves_each_kind() {
-    if ran_unvalidated() {
-        return;
-    }
     resolves_under(pollster::block_on);
 }
 
 #[test]
 fn tokio_resolves_each_kind() {
-    if ran_unvalidated() {
-        return;
-    }
     resolves_under(|task| Builder::new_current_thread().build().unwrap().block_on(task));
     let runtime = Builder::new_multi_thread().worker_threads(2).build().unwrap();
     resolves_under(|task| runtime.block_on(runtime.spawn(task)).unwrap());
@@ -93,9 +87,6 @@ fn listen(future: &mut (impl Future + Unpin)) -> mpsc::Receiver<Option<Duration>
 #[test]
 fn waiting_takes_no_processor_time() {
     const WAIT: Duration = Duration::from_millis(600);
-    if ran_unvalidated() {
-        return;
-    }
     let mut rig = Rig::borrow();
     let [stream] = streams(&rig.context());
     let (mut gate, items) = held(&stream, 7);
@@ -117,9 +108,6 @@ fn waiting_takes_no_processor_time() {
 
 #[test]
 fn the_newest_waker_is_woken_once_for_the_promise_and_once_for_the_device() {
-    if ran_unvalidated() {
-        return;
-    }
     let mut rig = Rig::borrow();
     let stream = rig.context().default_stream();
     let ((mut gate, items), (promise, mut future)) = (held(&stream, 7), GpuFuture::pending());
@@ -136,9 +124,6 @@ fn the_newest_waker_is_woken_once_for_the_promise_and_once_for_the_device() {
 
 #[test]
 fn an_early_event_wakes_while_a_later_one_is_awaited() {
-    if ran_unvalidated() {
-        return;
-    }
     let mut rig = Rig::borrow();
     let stream = rig.context().default_stream();
     let record = || (held(&stream, 1).0, stream.record_event().unwrap());
@@ -155,9 +140,6 @@ fn an_early_event_wakes_while_a_later_one_is_awaited() {
 
 #[test]
 fn futures_may_be_dropped_or_forgotten_with_their_work_pending() {
-    if ran_unvalidated() {
-        return;
-    }
     let mut rig = Rig::borrow();
     let context = rig.context();
     let stream = context.default_stream();

@@ -2,9 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::rig::{
-    MOMENT, Rig, assert_invalid, held, is_stalled, plain, ran_unvalidated, skip, streams, waits_for,
-};
+use super::rig::{MOMENT, Rig, assert_invalid, held, is_stalled, plain, skip, streams, waits_for};
 use crate::tests::fixtures::{isolated, journal};
 use crate::{Buffer, ContextConfig, Error, Tensor};
 
@@ -57,9 +55,6 @@ fn a_stream_waits_for_an_event_and_the_host_does_not() {
 
 #[test]
 fn a_stream_waits_for_an_event_of_another_context() {
-    if ran_unvalidated() {
-        return;
-    }
     let mut rig = Rig::borrow();
     let producer = rig.context().default_stream();
     for context in [rig.other(), rig.context()] {

@@ -1,6 +1,6 @@
 //! A lost device and a full heap, with work pending on several streams.
 
-use super::rig::{MOMENT, Rig, held, is_stalled, ran_unvalidated, streams};
+use super::rig::{MOMENT, Rig, held, is_stalled, streams};
 use crate::tests::fixtures::Increment;
 use crate::vk::faults::Site;
 use crate::{Buffer, Error, GpuFuture, Graph, Result, StreamKind};
@@ -75,9 +75,6 @@ fn a_failed_submission_wakes_every_waiter() {
 
 #[test]
 fn a_stream_that_waits_for_a_lost_context_is_let_go() {
-    if ran_unvalidated() {
-        return;
-    }
     let mut rig = Rig::borrow();
     let (doomed, survivor) = (rig.context(), rig.other());
     let (mut gate, _items) = held(&doomed.default_stream(), 1);
@@ -92,9 +89,6 @@ fn a_stream_that_waits_for_a_lost_context_is_let_go() {
 
 #[test]
 fn a_full_heap_waits_for_blocks_that_other_streams_still_read() {
-    if ran_unvalidated() {
-        return;
-    }
     let mut rig = Rig::borrow();
     let context = rig.context();
     let [reader] = streams(&context);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, mpsc};
 
-use super::rig::{MOMENT, Rig, held, is_stalled, plain, ran_unvalidated, streams, waits_for};
+use super::rig::{MOMENT, Rig, held, is_stalled, plain, streams, waits_for};
 use crate::tests::fixtures::{Increment, journal};
 use crate::{Buffer, Context, DeviceValue, Error, Format, GpuFuture, Image, PinnedBuffer, Promise};
 use crate::{Result, Tensor};
@@ -43,9 +43,6 @@ fn every_nesting_shows_its_contexts() {
 
 #[test]
 fn a_value_on_two_contexts_orders_a_stream_on_each() {
-    if ran_unvalidated() {
-        return;
-    }
     let mut rig = Rig::borrow();
     let contexts = [rig.context(), rig.other()];
     let [[a, after_a], [b, after_b]] = contexts.each_ref().map(streams);

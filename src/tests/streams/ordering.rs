@@ -2,7 +2,7 @@
 
 use std::sync::Barrier;
 
-use super::rig::{Gate, MOMENT, Rig, held, plain, ran_unvalidated, streams, waits_for};
+use super::rig::{Gate, MOMENT, Rig, held, plain, streams, waits_for};
 use crate::runtime::journal::{Entry, Log};
 use crate::tests::fixtures::{Increment, journal};
 use crate::{Buffer, Tensor};
@@ -82,9 +82,6 @@ fn a_dropped_buffer_keeps_its_contents_for_the_stream_that_reads_it() {
 
 #[test]
 fn a_thread_that_waits_holds_nobody_up() {
-    if ran_unvalidated() {
-        return;
-    }
     let mut rig = Rig::borrow();
     let context = rig.context();
     let [slow, a, b] = streams(&context);

@@ -10,11 +10,10 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::runtime::journal::Log;
-use crate::tests::child;
 use crate::tests::fixtures::{Increment, own_device, private};
 use crate::vk::faults::Site;
 use crate::vk::{Device, Semaphore};
-use crate::{Adapter, Buffer, Context, ContextConfig, Error, Result, Stream, StreamKind, interop};
+use crate::{Buffer, Context, ContextConfig, Error, Result, Stream, StreamKind, interop};
 
 /// Long enough for a thread to start waiting, or for work that is wrongly free to finish.
 pub const MOMENT: Duration = Duration::from_millis(50);
@@ -124,21 +123,6 @@ pub fn held(stream: &Stream, value: u32) -> (Gate, Buffer<u32>) {
     let gate = Gate::before(&items);
     Increment::named("held").run(&items).unwrap();
     (gate, items)
-}
-
-/// Under the validation layer, runs the calling test in a process without it, and returns true.
-///
-/// This is for tests in which one thread waits for the device while another signals a semaphore. The
-/// wait can end before the layer has noted the signal. Layer 1.3.239 then deadlocks, and newer ones
-/// miss that the host has waited and report a hazard.
-pub fn ran_unvalidated() -> bool {
-    if child::role().is_some() || !Adapter::preferred().unwrap().is_validated() {
-        return false;
-    }
-    let test = std::thread::current().name().unwrap().to_owned();
-    skip(&format!("validation of {test}, since the layer races with signals from the host"));
-    child::run(child::command(&test, "go").env("VKILN_VALIDATION", "off"));
-    true
 }
 
 pub fn plain() -> Context {
