@@ -20,11 +20,14 @@ fn rust_type(scalar: Option<Scalar>, name: &str) -> Result<&'static str, String>
 pub fn kernel(name: &str, modules: &[PathBuf]) -> Result<String, String> {
     let read = |path: &PathBuf| {
         let bytes = std::fs::read(path).map_err(|e| format!("{e}; run `make shaders`"))?;
-        Interface::read(&words(&bytes)?)
+        Interface::read(&words(&bytes)?, &[])
     };
     let interfaces = modules.iter().map(read).collect::<Result<Vec<_>, _>>()?;
     let interface = &interfaces[0];
-    if interfaces.iter().any(|i| i.bindings != interface.bindings || i.values != interface.values) {
+    let places = |i: &Interface| {
+        Vec::from_iter(i.bindings.iter().map(|b| (b.name.clone(), b.slot, b.writes)))
+    };
+    if interfaces.iter().any(|i| places(i) != places(interface) || i.values != interface.values) {
         return Err("its variants take different arguments".into());
     }
 

@@ -159,8 +159,10 @@ impl Adapter {
             _ => all.iter().find(|adapter| adapter.name().to_lowercase().contains(&wanted)),
         };
         found.cloned().ok_or_else(|| {
-            let list: Vec<_> = all.iter().map(|a| format!("{}: {}", a.index(), a.name())).collect();
-            let reason = format!("none matches {index_or_name:?}; there are {}", list.join(", "));
+            let list: Vec<_> =
+                all.iter().map(|a| format!("[{}] {}", a.index(), a.name())).collect();
+            let reason =
+                format!("none matches {index_or_name:?}; the adapters are {}", list.join(", "));
             Error::invalid("choosing an adapter", reason)
         })
     }

@@ -203,11 +203,15 @@ fn matrix_shapes(instance: &Instance, device: vk::PhysicalDevice) -> Vec<MatrixS
     // SAFETY: the device offers the extension.
     let tiles = unsafe { extension.get_physical_device_cooperative_matrix_properties(device) };
     let tiles = tiles.unwrap_or_default();
-    let half_into_float = [Type::FLOAT16, Type::FLOAT16, Type::FLOAT32, Type::FLOAT32];
-    tiles
-        .iter()
-        .filter(|t| t.scope == vk::ScopeKHR::SUBGROUP)
-        .filter(|t| [t.a_type, t.b_type, t.c_type, t.result_type] == half_into_float)
-        .map(|t| MatrixShape { m: t.m_size, n: t.n_size, k: t.k_size })
-        .collect()
+    let summing_in = |sum| {
+        let types = [Type::FLOAT16, Type::FLOAT16, sum, sum];
+        let of_subgroups = tiles.iter().filter(|t| t.scope == vk::ScopeKHR::SUBGROUP);
+        of_subgroups
+            .filter(move |t| [t.a_type, t.b_type, t.c_type, t.result_type] == types)
+            .map(|t| MatrixShape { m: t.m_size, n: t.n_size, k: t.k_size })
+    };
+    // Sums are converted to `f16` as matrices, so that kind of accumulator has to exist too.
+    let converts =
+        |shape: &MatrixShape| summing_in(Type::FLOAT16).any(|h| (h.m, h.n) == (shape.m, shape.n));
+    summing_in(Type::FLOAT32).filter(converts).collect()
 }

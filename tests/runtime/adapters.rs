@@ -29,7 +29,7 @@ fn a_name_matches_in_part_and_in_any_case() {
 fn a_choice_that_matches_nothing_lists_what_there_is() {
     let all = Adapter::all().unwrap();
     for choice in ["no such card", &all.len().to_string(), "99999999999999999999999"] {
-        assert_invalid(Adapter::find(choice), &format!("0: {}", all[0].name()));
+        assert_invalid(Adapter::find(choice), &format!("[0] {}", all[0].name()));
     }
 }
 

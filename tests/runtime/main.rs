@@ -16,6 +16,7 @@ mod glsl;
 mod grids;
 mod guards;
 mod images;
+mod interfaces;
 mod kernels;
 mod memory;
 mod params;

@@ -79,11 +79,7 @@ impl Caches {
     fn compile(&self, core: &Core, launch: &Launch<'_>) -> Result<Pipeline> {
         let (module, name, local_size) =
             (launch.module, &*launch.grid.name, launch.grid.local_size);
-        let mut constants = launch.constants.to_vec();
-        for (axis, size) in module.interface.local_size.iter().zip(local_size) {
-            constants.retain(|constant| Some(constant.0) != axis.constant);
-            constants.extend(axis.constant.map(|id| (id, size)));
-        }
+        let constants = module.all_constants(launch.constants, local_size);
         let full_subgroups = module.needs.contains(Features::COOPERATIVE_MATRIX);
         self.check_support(core, launch, &constants)
             .map_err(|why| Error::unsupported(name, why))?;

@@ -91,7 +91,11 @@ impl<'a> Dispatch<'a> {
             extent.iter().fold(self.work_per_output, |w, &side| w.saturating_mul(side as u64));
         let grid = &Grid { name: name.clone(), extent, tile: *tile, local_size: *local_size, work };
         let launch = Launch { module, grid, constants, args: &self.args, values: &self.values };
-        let run = |context| launch.check(context).and_then(|()| launch.run(context));
+        let run = |context| {
+            launch.check(context)?;
+            launch.check_alignment()?;
+            launch.run(context)
+        };
         match self.args.iter().find_map(Arg::context) {
             Some(context) => run(context),
             None => run(&crate::runtime::context()?),

@@ -113,6 +113,27 @@ impl<'a> Launch<'a> {
         Ok(())
     }
 
+    /// Checks addresses against the alignment that the shader assumes of them.
+    ///
+    /// This is for users' kernels. Built-in ones choose each access's width by their constants.
+    pub fn check_alignment(&self) -> Result<()> {
+        for (index, (arg, binding)) in
+            self.args.iter().zip(&self.module.interface.bindings).enumerate()
+        {
+            let alignment = u64::from(binding.alignment);
+            if matches!(arg, Arg::Buffer { span, .. } if !span.address().is_multiple_of(alignment))
+            {
+                let reason = format!(
+                    "argument {index}, {}, assumes an alignment of {alignment} bytes, which this view's \
+                     offset lacks; lower its `buffer_reference_align`, or pass a copy",
+                    describe(binding)
+                );
+                return Err(Error::invalid(&*self.grid.name, reason));
+            }
+        }
+        Ok(())
+    }
+
     fn enqueue(
         &self,
         context: &Context,
@@ -165,17 +186,17 @@ impl<'a> Launch<'a> {
                 continue;
             }
             let descriptor = match *arg {
-                Arg::Buffer { span, .. } => {
-                    // A range cannot be empty. One byte holds no item, so `length()` is still 0.
-                    let (offset, range) =
-                        if span.len == 0 { (0, 1) } else { (span.offset, span.len) };
-                    Descriptor::buffer(
-                        DescriptorKind::StorageBuffer,
-                        span.storage.raw(),
-                        offset,
-                        range,
-                    )
+                Arg::Buffer { span, .. } if span.len == 0 => {
+                    // A range cannot be empty, so the shader gets one byte that is nobody's.
+                    let (page, offset) = recording.parameters(core, &[0])?;
+                    Descriptor::buffer(DescriptorKind::StorageBuffer, &page, offset, 1)
                 }
+                Arg::Buffer { span, .. } => Descriptor::buffer(
+                    DescriptorKind::StorageBuffer,
+                    span.storage.raw(),
+                    span.offset,
+                    span.len,
+                ),
                 Arg::Block(bytes) => {
                     let (page, offset) = recording.parameters(core, bytes)?;
                     let range = bytes.len().max(1).next_multiple_of(16) as u64;

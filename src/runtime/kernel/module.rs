@@ -20,12 +20,18 @@ pub(crate) struct Module {
     pub value_range: Range<usize>,
     /// Stands for the code in caches, so that equal modules share their pipelines.
     pub digest: [u32; 4],
+    specialization: Vec<(u32, u32)>,
     splittable: OnceLock<Result<Option<Box<Module>>, String>>,
 }
 
 impl Module {
     pub fn new(spirv: Vec<u32>) -> Result<Self, String> {
-        let interface = Interface::read(&spirv)?;
+        Self::specialized(spirv, Vec::new())
+    }
+
+    /// The module with the sizes that its blocks have under these constants.
+    pub fn specialized(spirv: Vec<u32>, specialization: Vec<(u32, u32)>) -> Result<Self, String> {
+        let interface = Interface::read(&spirv, &specialization)?;
         let mut needs = Features::empty();
         needs.set(Features::LOCAL_SIZE_ID, interface.uses_local_size_id);
         for &number in &interface.capabilities {
@@ -43,7 +49,17 @@ impl Module {
         let entry = CString::new(interface.entry.as_str()).map_err(|e| e.to_string())?;
         let (push_size, value_range, splittable) =
             (interface.push_size(), interface.value_range(), OnceLock::new());
-        Ok(Self { spirv, interface, entry, needs, push_size, value_range, digest, splittable })
+        Ok(Self {
+            spirv,
+            interface,
+            entry,
+            needs,
+            push_size,
+            value_range,
+            digest,
+            specialization,
+            splittable,
+        })
     }
 
     /// The module that runs a part of a grid, with the part's offsets as its last descriptor.
@@ -53,9 +69,21 @@ impl Module {
         let rewrite = || {
             let binding =
                 self.interface.descriptors().last().map_or(0, |b| b.slot.saturating_add(1));
-            make_splittable(&self.spirv, binding)?.map(|m| Module::new(m).map(Box::new)).transpose()
+            make_splittable(&self.spirv, binding)?
+                .map(|m| Module::specialized(m, self.specialization.clone()).map(Box::new))
+                .transpose()
         };
         self.splittable.get_or_init(rewrite).as_ref().map(Option::as_deref).map_err(Clone::clone)
+    }
+
+    /// `constants`, with those that set the local size.
+    pub fn all_constants(&self, constants: &[(u32, u32)], local_size: [u32; 3]) -> Vec<(u32, u32)> {
+        let mut all = constants.to_vec();
+        for (axis, size) in self.interface.local_size.iter().zip(local_size) {
+            all.retain(|constant| Some(constant.0) != axis.constant);
+            all.extend(axis.constant.map(|id| (id, size)));
+        }
+        all
     }
 
     /// The numbers and kinds of its descriptors.
@@ -85,7 +113,10 @@ impl Module {
         let layout = self.set_layout();
         let count = |kind| layout.iter().filter(|binding| binding.1 == kind).count() as u64;
         let [x, y, z] = local_size.map(u64::from);
-        let shared = Interface::shared_memory(&self.spirv, constants).unwrap_or(0);
+        let shared = Interface::shared_memory(&self.spirv, constants).unwrap_or_else(|| {
+            log::warn!("a shader's shared memory is not checked, as its size cannot be worked out");
+            0
+        });
         let demands = [
             ("invocations along x", x, limits.max_local_size[0]),
             ("invocations along y", y, limits.max_local_size[1]),

@@ -158,13 +158,9 @@ impl KernelBuilder {
         }
         let mut constants: Vec<_> = self.constants.iter().map(|c| (c.0, c.1)).collect();
         constants.sort_unstable();
-        Ok(Kernel {
-            name: Name::Shared(self.name),
-            module: self.module,
-            constants,
-            local_size,
-            tile,
-        })
+        let all = self.module.all_constants(&constants, local_size);
+        let module = Module::specialized(self.module.spirv.clone(), all).map_err(invalid)?.into();
+        Ok(Kernel { name: Name::Shared(self.name), module, constants, local_size, tile })
     }
 
     fn check_constants(&self) -> Result<(), String> {

@@ -4,6 +4,7 @@ use spirv::{
     BuiltIn, Decoration, Dim, ExecutionMode, ExecutionModel, ImageFormat, Op, StorageClass,
 };
 
+use super::alignment::assumed_alignment;
 use super::stream::{Instruction, instructions, string};
 use super::types::{Definitions, Scalar};
 
@@ -35,6 +36,8 @@ pub(crate) struct Binding {
     pub name: String,
     pub kind: BindingKind,
     pub writes: bool,
+    /// What the shader assumes that an address is a multiple of; 1 for a descriptor.
+    pub alignment: u32,
 }
 
 /// A push constant that is not an address.
@@ -80,9 +83,10 @@ pub(crate) struct Interface {
 }
 
 impl Interface {
-    pub fn read(module: &[u32]) -> Result<Self, String> {
+    /// `specialization` gives constants their values, as (id, value), since sizes may depend on them.
+    pub fn read(module: &[u32], specialization: &[(u32, u32)]) -> Result<Self, String> {
         let all = instructions(module)?;
-        let definitions = Definitions::new(&all);
+        let definitions = Definitions::new(&all, specialization);
         let with = |op| all.iter().filter(move |i| i.op == Some(op)).map(|i| i.operands);
 
         let entry = match with(Op::EntryPoint).collect::<Vec<_>>()[..] {
@@ -107,7 +111,7 @@ impl Interface {
         for (id, class, of_type) in variables(&all, &definitions) {
             match class {
                 StorageClass::PushConstant => {
-                    (addresses, this.values) = push_constants(&definitions, of_type)?;
+                    (addresses, this.values) = push_constants(&all, &definitions, of_type)?;
                 }
                 StorageClass::StorageBuffer
                 | StorageClass::Uniform
@@ -159,8 +163,7 @@ impl Interface {
     /// Bytes of shared memory under these constants, if the sizes can be worked out.
     pub fn shared_memory(module: &[u32], specialization: &[(u32, u32)]) -> Option<u64> {
         let all = instructions(module).ok()?;
-        let mut definitions = Definitions::new(&all);
-        definitions.specialization = specialization;
+        let definitions = Definitions::new(&all, specialization);
         let mut shared = variables(&all, &definitions).filter(|v| v.1 == StorageClass::Workgroup);
         shared
             .try_fold(0u64, |sum, (.., of_type)| sum.checked_add(definitions.size(of_type, None)?))
@@ -274,10 +277,11 @@ fn descriptor(
         decoration(id, Decoration::NonWritable).is_some() || definitions.is_read_only(of_type);
     let names = [definitions.name((id, None)), definitions.name((of_type, None))];
     let name = names.into_iter().find(|name| !name.is_empty()).unwrap_or_default();
-    Ok(Binding { slot, name, kind, writes: writable && !read_only })
+    Ok(Binding { slot, name, kind, writes: writable && !read_only, alignment: 1 })
 }
 
 fn push_constants(
+    all: &[Instruction<'_>],
     definitions: &Definitions<'_>,
     block: u32,
 ) -> Result<(Vec<Binding>, Vec<Value>), String> {
@@ -296,7 +300,13 @@ fn push_constants(
             let kind =
                 BindingKind::Address(definitions.size(pointee, None).ok_or(unsupported(index))?);
             let writes = !definitions.is_read_only(pointee);
-            addresses.push(Binding { slot: offset, name, kind, writes });
+            addresses.push(Binding {
+                slot: offset,
+                name,
+                kind,
+                writes,
+                alignment: assumed_alignment(all, member),
+            });
         } else {
             let size = definitions.size(member, Some(target)).and_then(|size| size.try_into().ok());
             let item = match definitions.get(member) {

@@ -3,6 +3,7 @@
 //! The build script compiles this folder too, so it depends on nothing else in the crate. Input may
 //! be damaged: every function here returns an error for it, and none panics.
 
+mod alignment;
 mod interface;
 mod split;
 mod stream;

@@ -48,7 +48,7 @@ struct Source {
 /// The module with its block at `binding`; `None` if it reads none of the built-ins.
 pub(crate) fn make_splittable(module: &[u32], binding: u32) -> Result<Option<Vec<u32>>, String> {
     let all = instructions(module)?;
-    let definitions = Definitions::new(&all);
+    let definitions = Definitions::new(&all, &[]);
     let (mut sources, mut vector) = (HashMap::new(), None);
     for instruction in &all {
         if let (Some(Op::Variable), &[pointer, id, ..]) = (instruction.op, instruction.operands) {

@@ -30,14 +30,14 @@ pub(super) struct Definitions<'a> {
     names: HashMap<Target, String>,
     decorations: HashMap<(Target, u32), u32>,
     /// Values that replace specialisation constants' defaults, as (constant id, value).
-    pub specialization: &'a [(u32, u32)],
+    specialization: &'a [(u32, u32)],
     steps: Cell<u32>,
 }
 
 impl<'a> Definitions<'a> {
-    pub fn new(instructions: &[Instruction<'a>]) -> Self {
+    pub fn new(instructions: &[Instruction<'a>], specialization: &'a [(u32, u32)]) -> Self {
         use Op::*;
-        let mut this = Self::default();
+        let mut this = Self { specialization, ..Self::default() };
         for instruction in instructions {
             let Some(op) = instruction.op else { continue };
             match (op, instruction.operands) {
@@ -153,19 +153,8 @@ impl<'a> Definitions<'a> {
             (Op::SpecConstantOp, &[op, whole, index]) if op == Op::CompositeExtract as u32 => {
                 value(*self.get(whole)?.1.get(index as usize)?)
             }
-            (Op::SpecConstantOp, &[op, a, b]) => {
-                let (a, b) = (value(a)?, value(b)?);
-                match Op::from_u32(op)? {
-                    Op::IAdd => Some(a.wrapping_add(b)),
-                    Op::ISub => Some(a.wrapping_sub(b)),
-                    Op::IMul => Some(a.wrapping_mul(b)),
-                    Op::UDiv | Op::SDiv => a.checked_div(b),
-                    Op::IEqual => Some((a == b).into()),
-                    Op::ULessThan => Some((a < b).into()),
-                    Op::UGreaterThan => Some((a > b).into()),
-                    _ => None,
-                }
-            }
+            (Op::SpecConstantOp, &[op, a]) => fold(Op::from_u32(op)?, value(a)?, 0),
+            (Op::SpecConstantOp, &[op, a, b]) => fold(Op::from_u32(op)?, value(a)?, value(b)?),
             _ => None,
         }
     }
@@ -205,4 +194,39 @@ impl<'a> Definitions<'a> {
             _ => self.scalar(id).map(|(_, bits)| u64::from(bits / 8)),
         }
     }
+}
+
+/// An operation on one or two 32-bit constants.
+fn fold(op: Op, a: u32, b: u32) -> Option<u32> {
+    use Op::*;
+    let (signed_a, signed_b) = (a.cast_signed(), b.cast_signed());
+    Some(match op {
+        IAdd => a.wrapping_add(b),
+        ISub => a.wrapping_sub(b),
+        IMul => a.wrapping_mul(b),
+        UDiv => a.checked_div(b)?,
+        SDiv => signed_a.checked_div(signed_b)?.cast_unsigned(),
+        UMod => a.checked_rem(b)?,
+        // GLSL leaves `%` of negative numbers undefined.
+        SMod | SRem => signed_a.checked_rem(signed_b)?.cast_unsigned(),
+        SNegate => a.wrapping_neg(),
+        Not => !a,
+        ShiftLeftLogical => a.checked_shl(b)?,
+        ShiftRightLogical => a.checked_shr(b)?,
+        ShiftRightArithmetic => signed_a.checked_shr(b)?.cast_unsigned(),
+        BitwiseAnd | LogicalAnd => a & b,
+        BitwiseOr | LogicalOr => a | b,
+        BitwiseXor => a ^ b,
+        IEqual | LogicalEqual | LogicalNot => (a == b).into(),
+        INotEqual | LogicalNotEqual => (a != b).into(),
+        ULessThan => (a < b).into(),
+        ULessThanEqual => (a <= b).into(),
+        UGreaterThan => (a > b).into(),
+        UGreaterThanEqual => (a >= b).into(),
+        SLessThan => (signed_a < signed_b).into(),
+        SLessThanEqual => (signed_a <= signed_b).into(),
+        SGreaterThan => (signed_a > signed_b).into(),
+        SGreaterThanEqual => (signed_a >= signed_b).into(),
+        _ => return None,
+    })
 }
