@@ -29,11 +29,8 @@ void split_float(uint bits, out uint mantissa, out int exponent) {
     exponent = max(int(bits >> 23), 1) - shift;
 }
 
-// GLSL's log has an absolute error bound near 1, so it loses all relative accuracy there.
-float log_c(float x) {
-    if (magnitude_bits(x) == 0) return -INFINITY;
-    if (is_negative(x)) return NAN;
-    if (magnitude_bits(x) >= INFINITY_BITS) return x;
+// The logarithm of a positive, finite x, as twos · ln 2 + the result, which is within ±ln √2.
+float split_log(float x, out float twos) {
     uint mantissa;
     int exponent;
     split_float(floatBitsToUint(x), mantissa, exponent);
@@ -41,8 +38,30 @@ float log_c(float x) {
     bool high = mantissa > 0xb504f3;
     int one = high ? 1 << 24 : 1 << 23;
     float s = float(int(mantissa) - one) / float(int(mantissa) + one), z = s * s;
-    float series = 2.0 + z * (2.0 / 3.0 + z * (2.0 / 5.0 + z * (2.0 / 7.0 + z * (2.0 / 9.0))));
-    return float(exponent - (high ? 126 : 127)) * LN_2 + s * series;
+    twos = float(exponent - (high ? 126 : 127));
+    return s * (2.0 + z * (2.0 / 3.0 + z * (2.0 / 5.0 + z * (2.0 / 7.0 + z * (2.0 / 9.0)))));
+}
+
+// GLSL's log has an absolute error bound near 1, so it loses all relative accuracy there.
+float log_c(float x) {
+    if (magnitude_bits(x) == 0) return -INFINITY;
+    if (is_negative(x)) return NAN;
+    if (magnitude_bits(x) >= INFINITY_BITS) return x;
+    float twos, rest = split_log(x, twos);
+    return twos * LN_2 + rest;
+}
+
+float power_of_two(int exponent) { return intBitsToFloat((exponent + 127) << 23); }
+
+// x^y for a positive, finite x. The whole powers of two are kept apart, where they are exact.
+float positive_pow(float x, float y) {
+    float twos, rest = split_log(x, twos) / LN_2, rough = y * (twos + rest);
+    if (abs(rough) > 160.0) return rough > 0.0 ? INFINITY : 0.0;
+    // Twelve bits of y times an exponent of eight is exact.
+    float y_high = uintBitsToFloat(floatBitsToUint(y) & 0xfffff000u), whole = round(rough);
+    precise float fraction = (y_high * twos - whole) + ((y - y_high) * twos + y * rest);
+    precise float result = exp2(fraction) * power_of_two(int(whole) / 2) * power_of_two(int(whole) - int(whole) / 2);
+    return result;
 }
 
 float sqrt_c(float x) {
@@ -74,7 +93,7 @@ float pow_c(float x, float y) {
             base *= base;
         }
     } else {
-        size = exp_c(y * log_c(base));
+        size = positive_pow(base, y);
     }
     return odd ? with_sign_of(size, x) : size;
 }

@@ -130,7 +130,7 @@ impl Reduction {
     }
 
     fn run(self, tensor: &Tensor, axes: Axes) -> Result<Tensor> {
-        let (kept, reduced) = axes.partition(self.name, tensor)?;
+        let (kept, mut reduced) = axes.partition(self.name, tensor)?;
         let volume =
             |axes: &[usize]| axes.iter().map(|&axis| tensor.shape()[axis]).product::<usize>();
         let (outputs, len) = (volume(&kept), volume(&reduced));
@@ -140,6 +140,10 @@ impl Reduction {
             return Err(Error::invalid(self.name, reason));
         }
 
+        if !self.indices {
+            // The order does not matter then, and in that of memory more views need no copy.
+            reduced.sort_by_key(|&axis| std::cmp::Reverse(tensor.strides()[axis]));
+        }
         let kept_view = tensor.with_axes(&kept);
         let runs = collapse(kept_view.shape(), |axis| [kept_view.strides()[axis]]);
         let inner = runs.first().map_or(1, |run| run.0.max(1));

@@ -13,6 +13,7 @@ use crate::{Error, Result};
 /// The other side of a binary operator: a `&Tensor` of the same type, or a number.
 ///
 /// Tensors broadcast by NumPy's rule. Beside an integer tensor a number has to fit its type.
+/// Beside `f16` it keeps `f32`'s precision in arithmetic, and is rounded to `f16` for comparisons.
 #[derive(Clone, Copy, Debug)]
 pub struct Operand<'a>(Side<'a>);
 
@@ -75,6 +76,13 @@ fn single_step<'a>(
             format!("it takes numbers, and got {first:?}; cast it first"),
         ));
     }
+    let second = second.map(|second| match second.0 {
+        // Otherwise an `f16` tensor would not equal the number that it was filled with.
+        Side::Number(number) if takes == Takes::Comparands && first.dtype() == DType::F16 => {
+            half::f16::from_f64(number).into()
+        }
+        _ => second,
+    });
     let mut program = Program::new(name);
     let a = program.input(first);
     let b = second.map_or(Ok(a), |second| second.join(name, &mut program, first))?;

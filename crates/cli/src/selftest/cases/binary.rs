@@ -51,7 +51,18 @@ const OPERATORS: [(&str, Operator, Rule, &[DType]); 14] = [
 
 /// Results that have to be exact, whatever the operator's tolerance: left, right and result.
 const PINNED: [(&str, DType, &[[f64; 3]]); 4] = [
-    ("pow", F32, &[[-1.0, 1.0, -1.0], [0.0, 0.0, 1.0], [-2.0, 3.0, -8.0], [3.0, 2.0, 9.0]]),
+    (
+        "pow",
+        F32,
+        &[
+            [-1.0, 1.0, -1.0],
+            [0.0, 0.0, 1.0],
+            [-2.0, 3.0, -8.0],
+            [3.0, 2.0, 9.0],
+            [2.0, 26.0, 67_108_864.0],
+            [2.0, 31.0, 2_147_483_648.0],
+        ],
+    ),
     ("rem", F32, &[[-1.0, 3.0, -1.0], [33.0, 33.0, 0.0]]),
     ("rem", I32, &[[-1.0, 3.0, -1.0], [5.0, 0.0, 0.0]]),
     ("div", I32, &[[-7.0, 2.0, -3.0], [5.0, 0.0, 0.0]]),
@@ -152,6 +163,12 @@ fn selections(table: &mut Table) {
             |x| where_else(&x[0], &x[1], &x[2]),
         );
     }
+    table.computes(
+        "eq-f16-number/rounded",
+        [listed(F16, &[0.099_975_585_937_5, 0.25])],
+        |x| x[0].eq(0.1),
+        |x| x[0].zip(&x[0], Bool, |a, _| Approx::exact((a < 0.2).into())),
+    );
     table.computes(
         "where_else-f16-number/mask",
         [random(F16, [3, 5, 8]), random(Bool, [5, 8])],
