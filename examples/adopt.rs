@@ -39,8 +39,8 @@ fn main() -> Result<()> {
     let (instance, device) = (app.instance.handle().as_raw(), app.device.handle().as_raw());
     let foreign =
         ForeignDevice::new(loader, instance, app.physical.as_raw(), device).queue(app.family, 0);
-    // SAFETY: the device has the baseline features, the buffer has the four usages, and both outlive
-    // the Context. The fill that signals the semaphore is submitted.
+    // SAFETY: the device has the baseline features, the buffer has the four usages, and both
+    // outlive the Context. The fill that signals the semaphore is submitted.
     let (context, buffer) = unsafe {
         let context = interop::adopt(&foreign, app.queue.clone(), ContextConfig::default())?;
         let buffer = interop::wrap_buffer::<f32>(&context, app.buffer.as_raw(), 0, LEN, ())?;
@@ -188,7 +188,8 @@ impl Application {
             }
         })?;
         let semaphores = [self.semaphore];
-        // SAFETY: the memory is host-visible and holds `LEN` floats, which nothing writes after the wait.
+        // SAFETY: the memory is host-visible and holds `LEN` floats, which nothing writes after the
+        // wait.
         unsafe {
             let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&[2]);
             self.device.wait_semaphores(&info, u64::MAX)?;

@@ -66,7 +66,8 @@ impl Tensor {
         })
     }
 
-    /// Overwrites this view with `items` in row-major order, which may be changed once this returns.
+    /// Overwrites this view with `items` in row-major order, which may be changed once this
+    /// returns.
     pub fn write<T: Element>(&self, items: &[T]) -> Result<()> {
         self.check_element::<T>("write")?;
         check_len("write", self.shape(), items.len())?;

@@ -7,7 +7,8 @@ use crate::{Error, Result};
 
 /// Indexing.
 impl Tensor {
-    /// Picks slices along `axis` by `indices`, whose shape takes that axis's place, as NumPy's `take`.
+    /// Picks slices along `axis` by `indices`, whose shape takes that axis's place, as NumPy's
+    /// `take`.
     ///
     /// Indices are `u32`, or `i32` that count from the end when negative. One that is out of range
     /// gives zeros, and an [`Error::Kernel`] from the next read-back or synchronisation.

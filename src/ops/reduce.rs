@@ -118,7 +118,8 @@ impl Tensor {
     }
 }
 
-/// What one pass reads: values as `[outer, inner, reduced]`, and their indices if it is not the first.
+/// What one pass reads: values as `[outer, inner, reduced]`, and their indices if it is not the
+/// first.
 struct Pass {
     values: Tensor,
     indices: Option<Tensor>,

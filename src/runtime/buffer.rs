@@ -137,7 +137,8 @@ impl<T: Pod> Buffer<T> {
         Readback::start(self.span(), transfer::decode)
     }
 
-    /// A copy on `context`. To another Context it goes through the host, and waits for the contents.
+    /// A copy on `context`. To another Context it goes through the host, and waits for the
+    /// contents.
     pub fn to_context(&self, context: &Context) -> Result<Self> {
         let copy = Self::empty(context, self.len)?;
         transfer::copy_across(self.span(), copy.span())?;

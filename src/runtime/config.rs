@@ -77,7 +77,8 @@ impl ContextConfig {
         Self { command_buffers: (initial, growth), ..self }
     }
 
-    /// The descriptor sets in one pool, and in one pile taken from it. The defaults are 1,024 and 32.
+    /// The descriptor sets in one pool, and in one pile taken from it. The defaults are 1,024 and
+    /// 32.
     pub fn descriptor_sets(self, pool: u32, pile: u32) -> Self {
         Self { descriptor_sets: (pool, pile), ..self }
     }
@@ -130,7 +131,8 @@ impl ContextConfig {
 
     /// Where compiled pipelines are kept between runs; `None` keeps nothing.
     ///
-    /// The default is `VKILN_CACHE_DIR` (empty for none), or else `vkiln` in the user's cache folder.
+    /// The default is `VKILN_CACHE_DIR` (empty for none), or else `vkiln` in the user's cache
+    /// folder.
     pub fn cache_dir(self, folder: Option<PathBuf>) -> Self {
         Self { cache_dir: folder, ..self }
     }

@@ -140,7 +140,8 @@ impl Context {
             None => self.lane().enqueue(core, operation, &mut record).map(drop),
         };
         match attempt() {
-            // A page of parameters is allocated under the lane's lock, where nothing can be released.
+            // A page of parameters is allocated under the lane's lock, where nothing can be
+            // released.
             Err(Error::OutOfMemory { .. }) => core.memory.release(core).and_then(|()| attempt()),
             result => result,
         }
@@ -160,7 +161,8 @@ impl Context {
     #[cold]
     fn mixed_with(&self, other: &Context, operation: &str) -> Error {
         let reason = format!(
-            "its arguments belong to different Contexts (on {} and on {}); copy one across with `to_context`",
+            "its arguments belong to different Contexts (on {} and on {}); copy one \
+             across with `to_context`",
             self.adapter().name(),
             other.adapter().name()
         );

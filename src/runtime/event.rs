@@ -141,7 +141,8 @@ impl Event {
         Ok(complete)
     }
 
-    /// The device's time from `start` to this event, after waiting for both; zero if this came first.
+    /// The device's time from `start` to this event, after waiting for both; zero if this came
+    /// first.
     ///
     /// Both must be [timed](Stream::record_timed_event) and of one Context.
     pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {

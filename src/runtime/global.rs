@@ -10,8 +10,8 @@ use crate::{Error, Result};
 
 /// The calling thread's current device.
 ///
-/// Unless [`Context::enter`] or [`Stream::enter`](crate::Stream::enter) has set another, that is the
-/// global Context of the best adapter, or of the one that `VKILN_DEVICE` names.
+/// Unless [`Context::enter`] or [`Stream::enter`](crate::Stream::enter) has set another, that is
+/// the global Context of the best adapter, or of the one that `VKILN_DEVICE` names.
 ///
 /// If there is no usable device, the error says what to install.
 pub fn context() -> Result<Context> {

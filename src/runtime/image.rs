@@ -15,7 +15,8 @@ use super::{Buffer, Context};
 use crate::vk::{AddressMode, Filter, Format, ImageLayout, MemoryKind, RawImage, Stages};
 use crate::{Error, Result};
 
-/// How a kernel reads an [`Image`] through `sampler2D` or `sampler3D`, with coordinates from 0 to 1.
+/// How a kernel reads an [`Image`] through `sampler2D` or `sampler3D`, with coordinates from 0 to
+/// 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Sampler {

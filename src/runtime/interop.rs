@@ -20,14 +20,15 @@ use crate::{Error, Result};
 
 /// A Context on a device that the caller made and keeps.
 ///
-/// All of its streams share the one queue. Dropping its last handle waits for its work and frees all
-/// that it made; the instance and the device are never destroyed.
+/// All of its streams share the one queue. Dropping its last handle waits for its work and frees
+/// all that it made; the instance and the device are never destroyed.
 ///
 /// # Safety
 ///
 /// `device` must describe live handles truly, with the Vulkan 1.2 features `timelineSemaphore`,
-/// `bufferDeviceAddress` and `hostQueryReset` enabled, and a queue that can compute. They must outlive
-/// the Context and everything made from it. Others may use the queue only under `queue_lock`.
+/// `bufferDeviceAddress` and `hostQueryReset` enabled, and a queue that can compute. They must
+/// outlive the Context and everything made from it. Others may use the queue only under
+/// `queue_lock`.
 pub unsafe fn adopt(
     device: &ForeignDevice,
     queue_lock: Arc<dyn QueueLock>,
@@ -46,15 +47,16 @@ pub fn device_handles(context: &Context) -> DeviceHandles {
 /// A view of `len` items at byte `offset` of the caller's `VkBuffer`.
 ///
 /// `owner` is dropped once the last view is gone and vkiln's work on the buffer has finished: at a
-/// later synchronisation, or when the Context goes. Put what destroys the buffer in it, or pass `()`.
+/// later synchronisation, or when the Context goes. Put what destroys the buffer in it, or pass
+/// `()`.
 ///
 /// # Safety
 ///
 /// `buffer` must be a bound buffer of the Context's device with the usages `STORAGE_BUFFER`,
 /// `SHADER_DEVICE_ADDRESS`, `TRANSFER_SRC` and `TRANSFER_DST`, shared among all of
 /// [`DeviceHandles::queue_families`], and live until `owner` is dropped. It must hold the range,
-/// rounded out to whole words of four bytes. No other wrapped range may overlap it. The caller's own
-/// work on it must be ordered by [`export`] and [`wait_for`], or have finished.
+/// rounded out to whole words of four bytes. No other wrapped range may overlap it. The caller's
+/// own work on it must be ordered by [`export`] and [`wait_for`], or have finished.
 pub unsafe fn wrap_buffer<T: Pod>(
     context: &Context,
     buffer: u64,

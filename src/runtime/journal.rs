@@ -1,7 +1,7 @@
 //! For tests: a log of the operations, barriers and waits that a Context really recorded.
 //!
-//! The validation layer cannot see accesses by address and lavapipe hides missing barriers, so tests
-//! check the order from this log.
+//! The validation layer cannot see accesses by address and lavapipe hides missing barriers, so
+//! tests check the order from this log.
 
 use std::ops::Range;
 use std::thread::{self, ThreadId};

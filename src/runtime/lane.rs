@@ -90,7 +90,8 @@ impl Lane {
         mut record: impl FnMut(&mut Recording, usize) -> Result<()>,
     ) -> Result<Stamp> {
         if !self.computes && operation.stages.contains(Stages::COMPUTE) {
-            let reason = "the current stream is a transfer stream, which takes only copies of contiguous memory";
+            let reason = "the current stream is a transfer stream, which takes only copies of \
+                contiguous memory";
             return Err(Error::invalid(&**operation.name, reason));
         }
         let (mut state, mut histories, after) = self.lock_in_order(core, operation)?;

@@ -14,8 +14,8 @@ use crate::vk::MemoryKind;
 
 /// An array of `T` in page-locked host memory: the fastest way to and from the device.
 ///
-/// Copies return at once. Looking at the items waits for the copies that conflict with the look, and
-/// the borrow keeps new ones from starting, so host and device never race.
+/// Copies return at once. Looking at the items waits for the copies that conflict with the look,
+/// and the borrow keeps new ones from starting, so host and device never race.
 ///
 /// ```
 /// use vkiln::{Buffer, PinnedBuffer};

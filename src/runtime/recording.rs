@@ -52,7 +52,8 @@ impl Recording {
         }
     }
 
-    /// Adds what has to precede an operation in `stages`: a barrier after `before`, and new layouts.
+    /// Adds what has to precede an operation in `stages`: a barrier after `before`, and new
+    /// layouts.
     pub fn order(&mut self, before: Option<Stages>, stages: Stages, changes: &[LayoutChange]) {
         if let Some(before) = before {
             self.commands.barrier(before, stages);

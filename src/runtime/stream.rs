@@ -71,10 +71,11 @@ impl Drop for Loan {
 }
 
 impl Context {
-    /// A stream from this Context's pool, on a hardware queue of its own as far as there are queues.
+    /// A stream from this Context's pool, on a hardware queue of its own as far as there are
+    /// queues.
     ///
-    /// It returns to the pool when its last clone is dropped, and its work goes on. If all of a kind
-    /// are taken, the least used is shared.
+    /// It returns to the pool when its last clone is dropped, and its work goes on. If all of a
+    /// kind are taken, the least used is shared.
     pub fn stream(&self, kind: StreamKind) -> Result<Stream> {
         let (core, (pool, queue)) = (self.core(), kind.pool());
         core.health.check()?;

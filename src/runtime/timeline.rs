@@ -127,7 +127,8 @@ impl Timeline {
         }
     }
 
-    /// Waits for all submitted work whatever the Context's health, for as long as the driver answers.
+    /// Waits for all submitted work whatever the Context's health, for as long as the driver
+    /// answers.
     pub fn drain(&self) {
         while let Ok(false) = self.semaphore.wait(self.submitted(), NAP) {}
     }

@@ -96,7 +96,8 @@ impl Layout {
         }
     }
 
-    /// The same elements in the same order under another shape of equal length, if strides can say so.
+    /// The same elements in the same order under another shape of equal length, if strides can say
+    /// so.
     pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
         let mut new = Self { offset: self.offset, ..Self::contiguous(shape) };
         if self.len() <= 1 {

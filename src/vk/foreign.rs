@@ -36,7 +36,8 @@ pub struct ForeignDevice {
 }
 
 impl ForeignDevice {
-    /// The loader's `vkGetInstanceProcAddr`, and the `VkInstance`, `VkPhysicalDevice` and `VkDevice`.
+    /// The loader's `vkGetInstanceProcAddr`, and the `VkInstance`, `VkPhysicalDevice` and
+    /// `VkDevice`.
     pub fn new(
         get_instance_proc_addr: *const c_void,
         instance: u64,

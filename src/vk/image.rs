@@ -191,7 +191,8 @@ impl RawImage {
 
 impl Drop for RawImage {
     fn drop(&mut self) {
-        // SAFETY: by the module's contract no submitted work refers to them; a null view is allowed.
+        // SAFETY: by the module's contract no submitted work refers to them; a null view is
+        // allowed.
         unsafe {
             self.device.raw.destroy_image_view(self.view, None);
             self.device.raw.destroy_image(self.raw, None);

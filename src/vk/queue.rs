@@ -159,7 +159,8 @@ impl QueueLease {
         let mut once = Some(());
         let mut submit = || {
             if once.take().is_some() {
-                // SAFETY: the queue is locked, the command buffer is ended and the fence is unsignalled.
+                // SAFETY: the queue is locked, the command buffer is ended and the fence is
+                // unsignalled.
                 result = unsafe { self.device.raw.queue_submit(queue.raw, &[info], fence.raw) };
             }
         };

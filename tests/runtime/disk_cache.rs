@@ -73,7 +73,8 @@ fn a_damaged_or_foreign_file_is_replaced() {
 
 #[test]
 fn a_cache_that_cannot_be_written_is_left_alone() {
-    // Permissions would not stop a test that runs as root, so the wrong kinds of file are in the way.
+    // Permissions would not stop a test that runs as root, so the wrong kinds of file are in the
+    // way.
     let folder = tempfile::tempdir().unwrap();
     work_with_cache(folder.path());
     let path = only_file(folder.path());

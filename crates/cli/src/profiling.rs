@@ -59,7 +59,8 @@ fn write_trace(path: &Path, profiles: &[(String, Profile)]) -> std::io::Result<(
             events.push(event.take());
         }
     }
-    // A rename makes the file appear whole or not at all. `create_new` gives it the usual permissions.
+    // A rename makes the file appear whole or not at all. `create_new` gives it the usual
+    // permissions.
     let mut file = tempfile::Builder::new()
         .make_in(folder_of(path), |path| std::fs::File::create_new(path))?;
     let mut writer = BufWriter::new(&mut file);

@@ -22,8 +22,8 @@ const MATRIX_UNIT_SPEEDUP: u64 = 4;
 impl Tensor {
     /// The matrix product over the last two axes, as NumPy's `matmul`.
     ///
-    /// Leading axes are a batch and broadcast. A tensor of one axis counts as a row on the left and as
-    /// a column on the right. Transposed views cost no copy: write `a.matmul(&b.t()?)`.
+    /// Leading axes are a batch and broadcast. A tensor of one axis counts as a row on the left and
+    /// as a column on the right. Transposed views cost no copy: write `a.matmul(&b.t()?)`.
     ///
     /// Sums are made in `f32`. `f32` inputs keep their full precision; `f16` runs on cooperative
     /// matrices where the device has them.
@@ -124,6 +124,7 @@ fn launch(problem: &Problem, target: &Tensor) -> Result<()> {
         .launch(context, grid("matmul_coopmat", tile, threads, MATRIX_UNIT_SPEEDUP));
     }
     let tiled @ Tiled { tile, own } = Tiled::choose(context, problem);
-    kernel!(MatmulTiled, tile, 4, { input_type: type_code(a.tensor.dtype()), own_m: own[0], own_n: own[1] })
+    let input_type = type_code(a.tensor.dtype());
+    kernel!(MatmulTiled, tile, 4, { input_type, own_m: own[0], own_n: own[1] })
         .launch(context, grid("matmul_tiled", tile, tiled.threads(), 1))
 }

@@ -109,7 +109,8 @@ impl Cooperative {
     }
 }
 
-/// The largest shape, up to 16 a side, that is made of whole vectors; or else the smallest larger one.
+/// The largest shape, up to 16 a side, that is made of whole vectors; or else the smallest larger
+/// one.
 fn best_fragment(shapes: &[MatrixShape]) -> Option<MatrixShape> {
     let whole = shapes.iter().copied().filter(|s| [s.m, s.n, s.k].iter().all(|side| side % 8 == 0));
     whole.min_by_key(|s| [s.m, s.n, s.k].iter().map(|side| side.abs_diff(16)).sum::<u32>())

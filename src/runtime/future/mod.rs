@@ -21,8 +21,8 @@ use crate::{Error, Result};
 /// A value that a thread will hand over, or has, while the device may still be computing it.
 ///
 /// It passes two points. It is *complete* once its [`Promise`] has the value; from then on
-/// [`wait`](Self::wait) and [`then`](Self::then) order more device work after it without blocking the
-/// host. It is *finished* once the device's work is done too, which is what
+/// [`wait`](Self::wait) and [`then`](Self::then) order more device work after it without blocking
+/// the host. It is *finished* once the device's work is done too, which is what
 /// [`synchronize`](Self::synchronize) and `.await` wait for.
 ///
 /// Clones share the outcome, and each waiter gets a clone of the value.

@@ -103,8 +103,8 @@ impl<T> Promise<T> {
 
     /// Completes the future with `value`, whose device work may still be running.
     ///
-    /// This records an event on the current stream of each Context that the value uses, and then runs
-    /// the future's callbacks on this thread.
+    /// This records an event on the current stream of each Context that the value uses, and then
+    /// runs the future's callbacks on this thread.
     pub fn complete(self, value: T)
     where
         T: DeviceValue,

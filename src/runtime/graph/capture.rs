@@ -90,7 +90,8 @@ impl Capture {
         CAPTURES.try_with(find).ok().flatten()
     }
 
-    /// Device memory from the private pool: what the capture has finished with, or else `allocate`'s.
+    /// Device memory from the private pool: what the capture has finished with, or else
+    /// `allocate`'s.
     pub fn allocate(
         &self,
         bytes: u64,

@@ -21,8 +21,8 @@ use crate::{Error, Result};
 /// Operations that were captured once, and that replay for the host cost of one.
 ///
 /// A replay runs the same commands on the same memory: write new contents into the inputs, replay,
-/// and read the outputs. The graph keeps all of that memory alive. Scalars, [`Params`](crate::Params)
-/// and uploaded slices keep the values that they had at capture.
+/// and read the outputs. The graph keeps all of that memory alive. Scalars,
+/// [`Params`](crate::Params) and uploaded slices keep the values that they had at capture.
 ///
 /// ```
 /// use vkiln::{DType, Graph, Tensor};
@@ -61,11 +61,13 @@ enum Held {
 }
 
 impl Graph {
-    /// Captures the operations that `body` makes on `context` from this thread, without running them.
+    /// Captures the operations that `body` makes on `context` from this thread, without running
+    /// them.
     ///
-    /// Returns the graph and what `body` returned. Tensors made within hold unspecified values until
-    /// the first replay; those dropped within share memory with later ones. The current stream does
-    /// not matter. Reading back, synchronising, events and pinned copies are errors within a capture.
+    /// Returns the graph and what `body` returned. Tensors made within hold unspecified values
+    /// until the first replay; those dropped within share memory with later ones. The current
+    /// stream does not matter. Reading back, synchronising, events and pinned copies are errors
+    /// within a capture.
     pub fn capture<T>(context: &Context, body: impl FnOnce() -> Result<T>) -> Result<(Graph, T)> {
         let open = capture::Open::begin(context)?;
         let value = body()?;

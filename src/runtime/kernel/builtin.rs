@@ -8,7 +8,8 @@ use super::{Arg, Grid};
 use crate::runtime::{Context, spirv};
 use crate::{Error, Result};
 
-/// One struct for each `.comp` file under `shaders/`, which the build script writes from the SPIR-V.
+/// One struct for each `.comp` file under `shaders/`, which the build script writes from the
+/// SPIR-V.
 pub(crate) mod kernels {
     use bytemuck::bytes_of;
 

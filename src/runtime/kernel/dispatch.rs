@@ -17,8 +17,8 @@ const DEFAULT_WORK: u64 = 64;
 /// One run of a [`Kernel`], from [`Kernel::dispatch`].
 ///
 /// Give the arguments in the shader's order: descriptors by binding number, then the buffer
-/// references in its push constants. What the shader may write must be an [output](Self::output) and
-/// the rest [inputs](Self::input); from that vkiln places the barriers.
+/// references in its push constants. What the shader may write must be an [output](Self::output)
+/// and the rest [inputs](Self::input); from that vkiln places the barriers.
 #[must_use = "nothing runs until `enqueue` is called"]
 pub struct Dispatch<'a> {
     kernel: &'a Kernel,

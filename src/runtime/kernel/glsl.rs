@@ -11,8 +11,8 @@ const MAX_INCLUDE_DEPTH: usize = 32;
 impl Kernel {
     /// Compiles a GLSL compute shader for Vulkan 1.2. This needs the `shaderc` feature.
     ///
-    /// `file` names the source in errors, as `file:line: error: ...`, and its stem names the kernel.
-    /// `#include "other"` is looked for beside it.
+    /// `file` names the source in errors, as `file:line: error: ...`, and its stem names the
+    /// kernel. `#include "other"` is looked for beside it.
     ///
     /// # Safety
     ///

@@ -1,5 +1,7 @@
 //! The launcher, through which every kernel goes.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::arg::{Arg, describe_format};
@@ -102,7 +104,10 @@ impl<'a> Launch<'a> {
                 return invalid(format!("argument {index}, {}, {reason}", describe(binding)));
             }
             if let Arg::Image { image, sampler: Some(_), .. } = arg {
-                let as_storage = |other: &Arg<'_>| matches!(other, Arg::Image { image: i, sampler: None, .. } if std::sync::Arc::ptr_eq(i, image));
+                let as_storage = |other: &Arg<'_>| match other {
+                    Arg::Image { image: other, sampler: None, .. } => Arc::ptr_eq(other, image),
+                    _ => false,
+                };
                 if self.args.iter().any(as_storage) {
                     return invalid(format!(
                         "argument {index} samples an image that is also a storage image here"
@@ -124,8 +129,8 @@ impl<'a> Launch<'a> {
             if matches!(arg, Arg::Buffer { span, .. } if !span.address().is_multiple_of(alignment))
             {
                 let reason = format!(
-                    "argument {index}, {}, assumes an alignment of {alignment} bytes, which this view's \
-                     offset lacks; lower its `buffer_reference_align`, or pass a copy",
+                    "argument {index}, {}, assumes an alignment of {alignment} bytes, which this \
+                     view's offset lacks; lower its `buffer_reference_align`, or pass a copy",
                     describe(binding)
                 );
                 return Err(Error::invalid(&*self.grid.name, reason));

@@ -19,7 +19,8 @@ pub struct MemoryStats {
     pub limit: u64,
     /// Host memory in pinned and staging buffers, live or cached.
     pub host: u64,
-    /// How many buffers and images the driver has been asked for. A steady loop leaves it unchanged.
+    /// How many buffers and images the driver has been asked for. A steady loop leaves it
+    /// unchanged.
     pub driver_allocations: u64,
     /// The live `VkDeviceMemory` objects, from which all of the above is cut.
     pub driver_blocks: usize,

@@ -83,7 +83,8 @@ pub(crate) struct Interface {
 }
 
 impl Interface {
-    /// `specialization` gives constants their values, as (id, value), since sizes may depend on them.
+    /// `specialization` gives constants their values, as (id, value), since sizes may depend on
+    /// them.
     pub fn read(module: &[u32], specialization: &[(u32, u32)]) -> Result<Self, String> {
         let all = instructions(module)?;
         let definitions = Definitions::new(&all, specialization);

@@ -1,9 +1,9 @@
 //! Rewrites a shader so that one grid can run as several dispatches.
 //!
 //! The rewritten module has one more uniform block, [`SplitOffsets`], whose members it adds to
-//! `gl_WorkGroupID`, `gl_GlobalInvocationID` and `gl_NumWorkGroups` wherever it reads them. Each part
-//! then sees the ids and the count of the whole grid. `vkCmdDispatchBase` cannot do this: its ids
-//! are bound by the same limit as a grid's.
+//! `gl_WorkGroupID`, `gl_GlobalInvocationID` and `gl_NumWorkGroups` wherever it reads them. Each
+//! part then sees the ids and the count of the whole grid. `vkCmdDispatchBase` cannot do this: its
+//! ids are bound by the same limit as a grid's.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,5 @@
-//! Holds streams back, because work that has already finished needs no ordering and shows no faults.
+//! Holds streams back, because work that has already finished needs no ordering and shows no
+//! faults.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};

@@ -1,7 +1,8 @@
 //! Tensors with a copy on the host, and the steps that change both alike.
 //!
-//! The host keeps one number for each *cell*, a run of equal elements, so that large tensors cost it
-//! no more than small ones. Cells are whole vectors long, which keeps to one pipeline an operator.
+//! The host keeps one number for each *cell*, a run of equal elements, so that large tensors cost
+//! it no more than small ones. Cells are whole vectors long, which keeps to one pipeline an
+//! operator.
 
 use std::ops::Range;
 use std::sync::Arc;

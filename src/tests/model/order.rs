@@ -1,8 +1,8 @@
 //! Decides from a journal whether all conflicting operations were ordered.
 //!
-//! It shares nothing with the runtime's tracking. It compares every pair by address, so it also sees
-//! memory that changed owners, and it counts only what Vulkan promises: never that two streams happen
-//! to share a queue.
+//! It shares nothing with the runtime's tracking. It compares every pair by address, so it also
+//! sees memory that changed owners, and it counts only what Vulkan promises: never that two streams
+//! happen to share a queue.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

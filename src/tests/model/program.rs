@@ -128,7 +128,8 @@ impl Program {
         self.gate.hold(&stream)
     }
 
-    /// A run of steps that stays on one stream, since a change of stream replaces barriers by waits.
+    /// A run of steps that stays on one stream, since a change of stream replaces barriers by
+    /// waits.
     fn steps(&mut self) -> Result<()> {
         let steps: Vec<_> = (0..self.rng.usize(1..=4)).map(|_| self.step()).collect();
         let stream = self.stream(steps.iter().any(Step::needs_kernel));

@@ -1,4 +1,5 @@
-//! The two fates of a block that is dropped while in use, which random programs meet only by chance.
+//! The two fates of a block that is dropped while in use, which random programs meet only by
+//! chance.
 
 use super::order::{self, Tally};
 use crate::tests::fixtures::{journal, private};
