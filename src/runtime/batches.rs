@@ -151,6 +151,10 @@ impl Batches {
         recycle_all().map_err(|cause| core.health.fail(cause))
     }
 
+    pub fn release_pages(&mut self) {
+        self.spare.iter_mut().for_each(Recording::release_pages);
+    }
+
     /// The position to wait for before recording more, if too much is in flight.
     pub fn backlog(&self, core: &Core) -> Option<u64> {
         self.in_flight

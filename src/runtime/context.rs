@@ -55,13 +55,13 @@ impl Context {
     /// Runs one tiny dispatch on each new adapter, and then registers the exit hook.
     fn prepare_for_exit(&self) -> Result<()> {
         static PREPARED: Mutex<Vec<Adapter>> = Mutex::new(Vec::new());
-        let mut prepared = PREPARED.lock();
-        if !prepared.contains(self.adapter()) {
+        // Not locked meanwhile, since an adopted queue may be busy. Preparing twice does no harm.
+        if !PREPARED.lock().contains(self.adapter()) {
             kernels::Start { fault: Arg::FaultWord, code: 0 }
                 .launch(self, Grid::linear("start", 1, 1))?;
             self.flush()?;
             exit::register_hook();
-            prepared.push(self.adapter().clone());
+            PREPARED.lock().push(self.adapter().clone());
         }
         Ok(())
     }

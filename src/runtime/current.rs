@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
+use std::thread::LocalKey;
 
 use super::{Context, Stream};
 
@@ -44,6 +45,26 @@ impl Drop for ScopeGuard {
             scopes.iter().rposition(|scope| scope.id == self.id).map(|index| scopes.remove(index))
         });
     }
+}
+
+/// Puts back what was in a thread-local list when it is dropped.
+pub(super) struct SetAside<T: 'static>(&'static LocalKey<RefCell<Vec<T>>>, Vec<T>);
+
+impl<T> SetAside<T> {
+    pub fn new(list: &'static LocalKey<RefCell<Vec<T>>>) -> Self {
+        Self(list, list.try_with(RefCell::take).unwrap_or_default())
+    }
+}
+
+impl<T> Drop for SetAside<T> {
+    fn drop(&mut self) {
+        let _ = self.0.try_with(|list| std::mem::swap(&mut *list.borrow_mut(), &mut self.1));
+    }
+}
+
+/// Hides the calling thread's scopes while the result lives.
+pub(super) fn set_aside() -> impl Sized {
+    SetAside::new(&SCOPES)
 }
 
 /// The device that a guard has set, if one has.

@@ -124,21 +124,23 @@ impl Event {
 
     /// Blocks the calling thread until it completes.
     pub fn synchronize(&self) -> Result<()> {
-        self.wait_until(None).map(drop)
+        self.wait_until(None)?;
+        self.context.core().take_fault()
     }
 
     /// Blocks the calling thread for at most `timeout`, and says whether it has completed.
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<bool> {
-        self.wait_until(Instant::now().checked_add(timeout))
-    }
-
-    fn wait_until(&self, deadline: Option<Instant>) -> Result<bool> {
-        self.context.check_not_capturing("waiting for an event")?;
-        let complete = self.lane().timeline.wait(self.stamp.position, deadline)?;
+        let complete = self.wait_until(Instant::now().checked_add(timeout))?;
         if complete {
             self.context.core().take_fault()?;
         }
         Ok(complete)
+    }
+
+    /// Waits, and leaves a kernel's fault for the caller to take.
+    pub(super) fn wait_until(&self, deadline: Option<Instant>) -> Result<bool> {
+        self.context.check_not_capturing("waiting for an event")?;
+        self.lane().timeline.wait(self.stamp.position, deadline)
     }
 
     /// The device's time from `start` to this event, after waiting for both; zero if this came
@@ -170,7 +172,7 @@ impl Event {
     ) -> Poll<Result<()>> {
         self.context.check_not_capturing("waiting for an event")?;
         if self.is_complete()? {
-            return Poll::Ready(self.context.core().take_fault());
+            return Poll::Ready(Ok(()));
         }
         if let Some(ring) = alarm.set(task.waker()) {
             self.lane().watcher.watch(self.stamp.position, ring)?;
@@ -186,7 +188,7 @@ impl Future for Event {
         let mut alarm = std::mem::take(&mut self.alarm);
         let poll = self.poll_with(&mut alarm, task);
         self.alarm = alarm;
-        poll
+        poll.map(|result| result.and_then(|()| self.context.core().take_fault()))
     }
 }
 

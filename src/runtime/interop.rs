@@ -23,6 +23,9 @@ use crate::{Error, Result};
 /// All of its streams share the one queue. Dropping its last handle waits for its work and frees
 /// all that it made; the instance and the device are never destroyed.
 ///
+/// This call runs a first dispatch, so it waits for what is already on the queue. Do not call vkiln,
+/// or drop anything of its, while you hold `queue_lock`: it would wait for that lock.
+///
 /// # Safety
 ///
 /// `device` must describe live handles truly, with the Vulkan 1.2 features `timelineSemaphore`,
@@ -49,6 +52,7 @@ pub fn device_handles(context: &Context) -> DeviceHandles {
 /// `owner` is dropped once the last view is gone and vkiln's work on the buffer has finished: at a
 /// later synchronisation, or when the Context goes. Put what destroys the buffer in it, or pass
 /// `()`.
+/// It must not hold the Context or anything made from it, or neither is ever freed.
 ///
 /// # Safety
 ///

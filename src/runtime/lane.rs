@@ -91,7 +91,7 @@ impl Lane {
     ) -> Result<Stamp> {
         if !self.computes && operation.stages.contains(Stages::COMPUTE) {
             let reason = "the current stream is a transfer stream, which takes only copies of \
-                contiguous memory";
+                contiguous memory, and no kernel or graph";
             return Err(Error::invalid(&**operation.name, reason));
         }
         let (mut state, mut histories, after) = self.lock_in_order(core, operation)?;
@@ -125,10 +125,11 @@ impl Lane {
                 submitted = true;
             }
         }
+        // However the batches came to be submitted. A marker never blocks the host.
+        let backlog = state.batches.backlog(core).filter(|_| !operation.stages.is_empty());
+        drop(state);
+        backlog.map(|position| self.timeline.wait(position, None)).transpose()?;
         if submitted {
-            let backlog = state.batches.backlog(core);
-            drop(state);
-            backlog.map(|position| self.timeline.wait(position, None)).transpose()?;
             core.collect_garbage()?;
         }
         result.map(|()| stamp)
@@ -188,12 +189,22 @@ impl Lane {
         let position = state.position;
         state.batches.streak = 0;
         state.batches.submit(core, self, position)?;
+        drop(state);
+        core.collect_garbage()?;
         Ok(position)
     }
 
     /// Whether all operations so far are known to have finished. This calls no driver.
     pub fn is_settled(&self) -> bool {
         self.state.lock().position <= self.timeline.completed()
+    }
+
+    /// Frees the parameter pages of the recordings that are not in use.
+    pub fn release_pages(&self, core: &Core) -> Result<()> {
+        let mut state = self.state.lock();
+        state.batches.recycle(core, self, 0)?;
+        state.batches.release_pages();
+        Ok(())
     }
 
     /// Recycles the batches up to `finished`, which the host has seen finish.

@@ -159,6 +159,11 @@ impl Recording {
         Ok((self.pages[page].clone(), offset as u64))
     }
 
+    /// For a recording that holds no commands.
+    pub fn release_pages(&mut self) {
+        self.pages.clear();
+    }
+
     /// Whether its parameter blocks have outgrown one page.
     pub fn is_heavy_with_parameters(&self) -> bool {
         self.parameter_bytes > PARAMETER_PAGE

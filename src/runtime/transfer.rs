@@ -92,7 +92,7 @@ pub(crate) fn upload(bytes: &[u8], to: Span<'_>) -> Result<()> {
 /// Starts a copy of `from` into new host memory.
 pub(crate) fn stage(from: Span<'_>) -> Result<Arc<Storage>> {
     from.storage.context().check_not_capturing("reading back")?;
-    let staging = Storage::new(from.storage.context(), from.len, MemoryKind::Host)?;
+    let staging = Storage::for_download(from.storage.context(), from.len)?;
     copy(from, staging.span(0, from.len))?;
     Ok(staging)
 }

@@ -9,6 +9,7 @@ mod endurance;
 mod fixtures;
 mod full_heap;
 mod model;
+mod placement;
 mod queues;
 mod streams;
 mod timestamps;

@@ -60,24 +60,18 @@ impl Instance {
         let api_version = vk::API_VERSION_1_3;
         let application =
             vk::ApplicationInfo::default().engine_name(c"vkiln").api_version(api_version);
-        let mut info = vk::InstanceCreateInfo::default().application_info(&application);
-        let mut extensions = Vec::new();
-        if debug_utils {
-            extensions.push(ext::debug_utils::NAME.as_ptr());
-        }
-        // Without this the loader hides MoltenVK.
-        if has(khr::portability_enumeration::NAME) {
-            extensions.push(khr::portability_enumeration::NAME.as_ptr());
-            info = info.flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
-        }
+        let (mut extensions, flags) = choose_extensions(debug_utils, has);
+        let mut info =
+            vk::InstanceCreateInfo::default().application_info(&application).flags(flags);
         let layers = [VALIDATION_LAYER.as_ptr()];
         let mut checks = vk::ValidationFeaturesEXT::default().enabled_validation_features(&[
             vk::ValidationFeatureEnableEXT::SYNCHRONIZATION_VALIDATION,
         ]);
         if validation.is_some() {
-            extensions.push(ext::validation_features::NAME.as_ptr());
+            extensions.push(ext::validation_features::NAME);
             info = info.enabled_layer_names(&layers).push_next(&mut checks);
         }
+        let extensions: Vec<_> = extensions.into_iter().map(CStr::as_ptr).collect();
         let info = info.enabled_extension_names(&extensions);
 
         // SAFETY: `info` points only at locals that outlive the call.
@@ -94,6 +88,19 @@ impl Instance {
     }
 }
 
+fn choose_extensions(
+    debug_utils: bool,
+    offered: impl Fn(&'static CStr) -> bool,
+) -> (Vec<&'static CStr>, vk::InstanceCreateFlags) {
+    let mut extensions = Vec::from_iter(debug_utils.then_some(ext::debug_utils::NAME));
+    if !offered(khr::portability_enumeration::NAME) {
+        return (extensions, vk::InstanceCreateFlags::empty());
+    }
+    // Without this the loader hides MoltenVK.
+    extensions.push(khr::portability_enumeration::NAME);
+    (extensions, vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR)
+}
+
 fn layer_version(entry: &ash::Entry) -> Option<u32> {
     // SAFETY: a query without handles.
     let layers = unsafe { entry.enumerate_instance_layer_properties() }.ok()?;
@@ -103,6 +110,14 @@ fn layer_version(entry: &ash::Entry) -> Option<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn portability_enumeration_is_on_where_the_loader_has_it() {
+        use vk::InstanceCreateFlags as Flags;
+        let on = (vec![khr::portability_enumeration::NAME], Flags::ENUMERATE_PORTABILITY_KHR);
+        assert_eq!(choose_extensions(false, |_| true), on);
+        assert_eq!(choose_extensions(false, |_| false), (vec![], Flags::empty()));
+    }
 
     #[test]
     fn a_missing_loader_says_what_to_install() {

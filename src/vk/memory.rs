@@ -195,6 +195,15 @@ impl RawBuffer {
         self.owner.is_some()
     }
 
+    /// Whether its memory is device-local, and whether it is host-visible, coherent and cached.
+    #[cfg(test)]
+    pub fn placement(&self) -> (bool, bool) {
+        use vk::MemoryPropertyFlags as Is;
+        let flags = self.memory.as_ref().unwrap().allocation.memory_properties();
+        let cached = Is::HOST_VISIBLE | Is::HOST_COHERENT | Is::HOST_CACHED;
+        (flags.contains(Is::DEVICE_LOCAL), flags.contains(cached))
+    }
+
     pub fn handle(&self) -> u64 {
         self.raw.as_raw()
     }

@@ -1,5 +1,6 @@
 //! Futures of values whose device work may still be running.
 
+mod jobs;
 mod promise;
 mod value;
 
@@ -15,6 +16,7 @@ use promise::{Completion, Outcome, Shared};
 pub use value::DeviceValue;
 
 use super::alarm::Alarm;
+use super::graph::Capture;
 use super::{Event, Stream, StreamKind, current};
 use crate::{Error, Result};
 
@@ -85,7 +87,9 @@ impl<T: DeviceValue + Clone + Send + Sync + 'static> GpuFuture<T> {
 
     /// The value, after blocking the calling thread until the device's work is done.
     pub fn synchronize(&self) -> Result<T> {
-        self.after_each_event(Event::synchronize)
+        let completion = self.shared.wait()?;
+        completion.events.iter().try_for_each(|event| event.wait_until(None).map(drop))?;
+        completion.finished()
     }
 
     fn after_each_event(&self, wait: impl Fn(&Event) -> Result<()>) -> Result<T> {
@@ -145,6 +149,8 @@ fn continue_with<T: Clone, U: DeviceValue>(
     completion: &Completion<T>,
     callback: impl FnOnce(T) -> Result<U>,
 ) -> Outcome<U> {
+    // The thread that happens to run the callback must not lend it its streams or its capture.
+    let _own_work = (current::set_aside(), Capture::set_aside());
     let (mut contexts, mut scopes) = (Vec::new(), Vec::new());
     for event in &completion.events {
         let context = event.context();
@@ -170,7 +176,7 @@ fn join<T: Clone>(parts: impl Iterator<Item = Arc<Completion<T>>>) -> Arc<Comple
             }
         }
     }
-    Arc::new(Completion { value, events, device: current::device() })
+    Completion::new(value, events)
 }
 
 /// Runs users' code, and turns its panic into an error.
@@ -201,7 +207,7 @@ impl<T: Clone + 'static> Future for GpuFuture<T> {
         for event in &completion.events {
             ready!(event.poll_with(alarm, task))?;
         }
-        Poll::Ready(Ok(completion.value.clone()))
+        Poll::Ready(completion.finished())
     }
 }
 

@@ -1,12 +1,12 @@
 //! The state that a future shares with whoever completes it.
 
-use std::collections::VecDeque;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Condvar, Mutex};
 
 use super::DeviceValue;
+use super::jobs::{Job, run};
 use crate::runtime::{Context, Event, current};
 use crate::{Error, Result};
 
@@ -15,6 +15,23 @@ pub(super) struct Completion<T> {
     pub value: T,
     pub events: Vec<Event>,
     pub device: Option<Context>,
+    /// What its Contexts' kernels had to report when it finished, kept so that all waiters agree.
+    fault: OnceLock<Result<()>>,
+}
+
+impl<T> Completion<T> {
+    pub fn new(value: T, events: Vec<Event>) -> Arc<Self> {
+        Arc::new(Self { value, events, device: current::device(), fault: OnceLock::new() })
+    }
+
+    /// The value or a kernel's fault, once all the events have completed.
+    pub fn finished(&self) -> Result<T>
+    where
+        T: Clone,
+    {
+        let take = || self.events.iter().try_for_each(|event| event.context().core().take_fault());
+        self.fault.get_or_init(take).clone().map(|()| self.value.clone())
+    }
 }
 
 impl<T: DeviceValue> Completion<T> {
@@ -26,26 +43,11 @@ impl<T: DeviceValue> Completion<T> {
             }
         });
         let events = also.iter().map(|context| context.current_stream().record_event());
-        Ok(Arc::new(Self {
-            events: events.collect::<Result<_>>()?,
-            value,
-            device: current::device(),
-        }))
+        Ok(Self::new(value, events.collect::<Result<_>>()?))
     }
 }
 
 pub(super) type Outcome<T> = Result<Arc<Completion<T>>>;
-
-/// A callback with its outcome. It returns the jobs that it has made due, and does not run them, so
-/// that a chain of any length takes no stack.
-pub(super) struct Job(Box<dyn FnOnce() -> Vec<Job>>);
-
-pub(super) fn run(jobs: Vec<Job>) {
-    let mut jobs = VecDeque::from(jobs);
-    while let Some(Job(job)) = jobs.pop_front() {
-        jobs.extend(job());
-    }
-}
 
 type Callback<T> = Box<dyn FnOnce(Outcome<T>) -> Vec<Job> + Send>;
 

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Held, Segments, Use};
 use crate::runtime::Context;
+use crate::runtime::current::SetAside;
 use crate::runtime::hazard::{Barriers, History, Stamp};
 use crate::runtime::memory::{Storage, block_size};
 use crate::runtime::operation::{Access, Operation, Target};
@@ -88,6 +89,11 @@ impl Capture {
             captures.borrow().iter().find(|capture| capture.context == *context).cloned()
         };
         CAPTURES.try_with(find).ok().flatten()
+    }
+
+    /// Hides the calling thread's captures while the result lives.
+    pub fn set_aside() -> impl Sized {
+        SetAside::new(&CAPTURES)
     }
 
     /// Device memory from the private pool: what the capture has finished with, or else

@@ -61,39 +61,41 @@ impl Memory {
         &self.allocator
     }
 
+    /// A block for work on `lane`. A host block is free of earlier work; if the caller is `patient`,
+    /// that may be after a wait for the lane's own, which keeps staging memory small.
     pub(super) fn take(
         &self,
         core: &Core,
         lane: &Lane,
         bytes: u64,
         kind: MemoryKind,
+        patient: bool,
     ) -> Result<Box<Block>> {
         core.health.check()?;
         self.check_size(core, bytes)?;
         let size = block_size(bytes).min(self.max_allocation);
         if kind == MemoryKind::Device {
             let ready = |block: &Block| {
-                core.have_finished(
-                    block.history.lock().conflicts(true).filter(|s| s.lane != lane.index),
-                )
+                let history = block.history.lock();
+                core.have_finished(history.conflicts(true).filter(|s| s.lane != lane.index))
             };
-            if let Some(block) =
-                lane.free_blocks.lock().take(size, BLOCKS_AWAITING_OTHER_STREAMS, ready)?
-            {
+            let will_do = |_: &Block, of_size| of_size >= BLOCKS_AWAITING_OTHER_STREAMS;
+            if let Some(block) = lane.free_blocks.lock().take(size, ready, will_do)? {
                 return Ok(block);
             }
         } else {
             let plenty = (HOST_BYTES_IN_FLIGHT / size).clamp(2, 1024) as usize;
             let ready = |block: &Block| core.have_finished(block.users());
-            let found = self.free_host_blocks.lock().take(size, plenty, ready)?;
+            let will_do = |block: &Block, of_size| {
+                patient && of_size >= plenty && block.users().iter().all(|s| s.lane == lane.index)
+            };
+            let found = self.free_host_blocks.lock().take(size, ready, will_do)?;
             if let Some(block) = found {
-                return match core.wait(&block.users()) {
-                    Ok(()) => Ok(block),
-                    Err(error) => {
-                        self.put(lane, block);
-                        Err(error)
-                    }
-                };
+                if let Err(error) = core.wait(&block.users()) {
+                    self.put(lane, block);
+                    return Err(error);
+                }
+                return Ok(block);
             }
         }
         let create = || RawBuffer::new(&self.allocator, size, kind);
@@ -161,6 +163,7 @@ impl Memory {
             core.cleanup.defer(block.users(), block);
         }
         core.wait(&core.cleanup.stamps())?;
+        core.lanes().try_for_each(|lane| lane.release_pages(core))?;
         core.collect_garbage()
     }
 

@@ -10,7 +10,7 @@ use crate::Result;
 const SMALLEST_BLOCK: u64 = 256;
 /// Sizes between two powers of two, so that rounding wastes an eighth at most.
 const SIZES_PER_DOUBLING: u64 = 8;
-/// Lists are oldest first, so if these few are still in use the rest will be too.
+/// Lists are oldest first, so if these few are still in use the rest most likely are too.
 const CANDIDATES: usize = 4;
 
 /// The size of the block that serves a request.
@@ -35,22 +35,28 @@ impl FreeBlocks {
         self.by_size.entry(block.raw.size()).or_default().push_back(block);
     }
 
-    /// The oldest block of `size` that is `ready`; or else the oldest, if there are `plenty`.
+    /// The oldest block of `size` that is `ready`; or else the oldest that `will_do`, given how many
+    /// of that size there are.
     pub(super) fn take(
         &mut self,
         size: u64,
-        plenty: usize,
         ready: impl Fn(&Block) -> Result<bool>,
+        will_do: impl Fn(&Block, usize) -> bool,
     ) -> Result<Option<Box<Block>>> {
         let Some(list) = self.by_size.get_mut(&size) else { return Ok(None) };
-        let mut choice = (list.len() >= plenty).then_some(0);
-        for (index, block) in list.iter().take(CANDIDATES).enumerate() {
+        let mut fallback = None;
+        let mut choice = None;
+        for (index, block) in list.iter().enumerate() {
             if ready(block)? {
                 choice = Some(index);
                 break;
             }
+            fallback = fallback.or_else(|| will_do(block, list.len()).then_some(index));
+            if fallback.is_some() && index + 1 >= CANDIDATES {
+                break;
+            }
         }
-        let block = choice.and_then(|index| list.remove(index));
+        let block = choice.or(fallback).and_then(|index| list.remove(index));
         self.bytes -= block.as_ref().map_or(0, |_| size);
         Ok(block)
     }

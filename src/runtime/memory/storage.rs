@@ -43,26 +43,37 @@ impl Storage {
     /// At least `bytes` of memory with unspecified contents. Host memory comes ready to write.
     pub fn new(context: &Context, bytes: u64, kind: MemoryKind) -> Result<Arc<Self>> {
         if kind != MemoryKind::Device {
-            return Self::take(context, bytes, kind, 0);
+            return Self::take(context, bytes, kind, 0, true);
         }
         if let Some(capture) = Capture::of(context) {
             context.check_allocation_size(bytes)?;
-            return capture.allocate(bytes, || Self::take(context, bytes, kind, 0));
+            return capture.allocate(bytes, || Self::take(context, bytes, kind, 0, true));
         }
         if !context.core().config.guard_allocations {
-            return Self::take(context, bytes, kind, 0);
+            return Self::take(context, bytes, kind, 0, true);
         }
         let storage =
-            Self::take(context, bytes.saturating_add(2 * GUARD_BYTES), kind, GUARD_BYTES)?;
+            Self::take(context, bytes.saturating_add(2 * GUARD_BYTES), kind, GUARD_BYTES, true)?;
         super::guards::arm(&storage, bytes)?;
         Ok(storage)
     }
 
-    fn take(context: &Context, bytes: u64, kind: MemoryKind, start: u64) -> Result<Arc<Self>> {
+    /// Host memory for a read-back, which has to start without waiting.
+    pub fn for_download(context: &Context, bytes: u64) -> Result<Arc<Self>> {
+        Self::take(context, bytes, MemoryKind::Host, 0, false)
+    }
+
+    fn take(
+        context: &Context,
+        bytes: u64,
+        kind: MemoryKind,
+        start: u64,
+        patient: bool,
+    ) -> Result<Arc<Self>> {
         let of_stream = current::stream(context, |stream| (stream.context().clone(), stream.id()));
         let (context, home) = of_stream.unwrap_or_else(|| (context.clone(), 0));
         let core = context.core();
-        let block = Some(core.memory.take(core, core.lane(home), bytes, kind)?);
+        let block = Some(core.memory.take(core, core.lane(home), bytes, kind, patient)?);
         Ok(Arc::new(Self { context, block, home, start }))
     }
 

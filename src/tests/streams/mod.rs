@@ -1,6 +1,8 @@
 //! Streams, events, futures, graphs, several devices and interop.
 
 mod awaiting;
+mod bounds;
+mod callbacks;
 mod capture;
 mod devices;
 mod events;
