@@ -84,6 +84,7 @@ pub fn kernel(name: &str, modules: &[PathBuf]) -> Result<String, String> {
 impl {type_name}<'_> {{
     pub fn launch(self, context: &Context, grid: Grid) -> Result<()> {{
         static SHADER: BuiltIn = BuiltIn::new({name:?}, &[{spirv}]);
+        #[allow(unused_mut, reason = \"a kernel may take no values\")]
         let mut values = [0u8; {size}];
         {values}
         SHADER.launch(context, grid, &[{specialization}], &[{args}], &values)

@@ -36,7 +36,7 @@ mod vk;
 
 pub use error::{Error, Result};
 pub use half::f16;
-pub use ops::{Axes, Operand};
+pub use ops::{Axes, Generator, Operand};
 pub use runtime::{
     Buffer, Constant, Context, ContextConfig, DeviceValue, Dispatch, Event, GpuFuture, Graph,
     Image, Kernel, KernelBuilder, KernelTotal, LabelGuard, MemoryStats, Params, PinnedBuffer,

@@ -20,6 +20,10 @@ const uint REDUCE_SUM = 0;
 const uint REDUCE_MAX = 1;
 const uint REDUCE_MIN = 2;
 
+const uint RANDOM_UNIFORM = 0;
+const uint RANDOM_NORMAL = 1;
+const uint RANDOM_BERNOULLI = 2;
+
 // The steps of an element-wise program.
 const uint OP_ADD = 0;
 const uint OP_SUB = 1;

@@ -5,9 +5,11 @@ mod elementwise;
 mod gather;
 mod matmul;
 mod norm;
+mod random;
 mod reduce;
 
 pub use elementwise::Operand;
+pub use random::Generator;
 pub use reduce::Axes;
 
 use crate::runtime::Context;

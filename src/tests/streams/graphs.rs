@@ -2,7 +2,10 @@
 
 use super::rig::{Gate, Rig, held, plain, streams, waits_for};
 use crate::tests::fixtures::{Increment, journal, private};
-use crate::{AddressMode, Buffer, ContextConfig, Filter, Format, Graph, Image, Kernel, Params};
+use crate::{
+    AddressMode, Buffer, ContextConfig, DType, Filter, Format, Generator, Graph, Image, Kernel,
+    Params,
+};
 use crate::{Sampler, Tensor};
 
 #[allow(unsafe_code)]
@@ -181,4 +184,17 @@ fn a_graph_may_be_dropped_in_flight() {
         context.flush().unwrap();
         assert!(context.core().cleanup.stamps().is_empty());
     }
+}
+
+#[test]
+fn each_replay_draws_fresh_random_numbers() {
+    let context = plain();
+    let [captured, eager] = [(); 2].map(|()| Generator::new(&context, 7).unwrap());
+    let noise = |generator: &Generator| generator.uniform([64], DType::F32)?.mul(2.0);
+    let (graph, output) = Graph::capture(&context, || noise(&captured)).unwrap();
+    let replay = |_| graph.replay().and_then(|()| output.duplicate()).unwrap();
+    let replays = [0, 1].map(replay).map(|copy| copy.to_vec::<f32>().unwrap());
+    assert_ne!(replays[0], replays[1]);
+    assert_eq!(replays, [0, 1].map(|_| noise(&eager).unwrap().to_vec::<f32>().unwrap()));
+    assert!(Graph::capture(&context, || Generator::new(&context, 7)).is_err());
 }

@@ -11,6 +11,7 @@ mod in_place;
 mod layout;
 mod matmul;
 mod norm;
+mod random;
 mod reduce;
 mod unary;
 
@@ -19,7 +20,7 @@ use super::case::{Case, Table};
 type Family = (&'static str, fn(&mut Table));
 
 /// The slowest come first, so that no thread is left with a long case at the end.
-const FAMILIES: [Family; 11] = [
+const FAMILIES: [Family; 12] = [
     ("matmul", matmul::cases),
     ("softmax", norm::softmax_cases),
     ("layer-norm", norm::layer_norm_cases),
@@ -31,6 +32,7 @@ const FAMILIES: [Family; 11] = [
     ("binary", binary::cases),
     ("unary", unary::cases),
     ("cast", cast::cases),
+    ("random", random::cases),
 ];
 
 pub fn families() -> impl Iterator<Item = &'static str> {

@@ -1,0 +1,61 @@
+#version 460
+// Random elements from Philox 4x32-10 (Salmon and others, 2011). One invocation makes four
+// neighbours, from the counter (its index, 0, the draw's number) under the seed as the key.
+//
+// variant narrow: NARROW
+#include "include/prelude.glsl"
+#include "include/elements.glsl"
+#include "include/math.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint DISTRIBUTION = RANDOM_UNIFORM;
+layout(constant_id = 2) const uint ELEMENT_TYPE = TYPE_F32;
+layout(push_constant) uniform Arguments {
+    In ticket;
+    Out target;
+    uint count;
+    // A Bernoulli element is true if its 31 random bits are below this.
+    uint threshold;
+};
+
+uvec4 philox(uvec4 counter, uvec2 key) {
+    UNROLLED(round, 10) {
+        uvec2 high, low;
+        umulExtended(uvec2(0xd2511f53u, 0xcd9e8d57u), counter.xz, high, low);
+        counter = uvec4(high.y ^ counter.y ^ key.x, low.y, high.x ^ counter.w ^ key.y, low.x);
+        key += uvec2(0x9e3779b9u, 0xbb67ae85u);
+    }
+    return counter;
+}
+
+// The cosine and sine of bits · 2π / 2^32. GLSL's own are good to 2^-11 only.
+vec2 on_circle(uint bits) {
+    uint quadrant = (bits + (1u << 29)) >> 30;
+    float x = float(int(bits - (quadrant << 30))) * (6.283185307 / 4294967296.0), z = x * x;
+    float cosine = 1.0 + z * (-1.0 / 2.0 + z * (1.0 / 24.0 + z * (-1.0 / 720.0 + z / 40320.0)));
+    float sine = x + x * z * (-1.0 / 6.0 + z * (1.0 / 120.0 + z * (-1.0 / 5040.0 + z / 362880.0)));
+    vec2 point = (quadrant & 1) == 0 ? vec2(cosine, sine) : vec2(-sine, cosine);
+    return quadrant < 2 ? point : -point;
+}
+
+// Box and Muller's transform. The radius comes from (0, 1], so it is finite.
+vec2 normal_pair(uvec2 bits) {
+    return sqrt_c(-2.0 * log_c(float((bits.x >> 8) + 1) * (1.0 / 16777216.0))) * on_circle(bits.y);
+}
+
+void main() {
+    uint id = gl_GlobalInvocationID.x, first = 4 * id;
+    if (first >= count) return;
+    uvec4 bits = philox(uvec4(id, 0, ticket.words[2], ticket.words[3]), uvec2(ticket.words[0], ticket.words[1]));
+    if (DISTRIBUTION == RANDOM_UNIFORM) {
+        // No more bits than the type holds, so that rounding cannot give 1.
+        uint kept = ELEMENT_TYPE == TYPE_F16 ? 11 : 24;
+        bits = floatBitsToUint(vec4(bits >> (32 - kept)) * power_of_two(-int(kept)));
+    } else if (DISTRIBUTION == RANDOM_NORMAL) {
+        bits = floatBitsToUint(vec4(normal_pair(bits.xy), normal_pair(bits.zw)));
+    } else {
+        bits = uvec4(lessThan(bits >> 1, uvec4(threshold)));
+    }
+    if (first + 4 <= count) store4(uvec2(target), ELEMENT_TYPE, first, bits);
+    else for (uint i = 0; first + i < count; i++) store(uvec2(target), ELEMENT_TYPE, first + i, bits[i]);
+}

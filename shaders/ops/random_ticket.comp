@@ -1,0 +1,15 @@
+#version 460
+// Hands a generator's state to one draw, and counts that draw. One invocation does it all.
+// As one operation, this gives each draw its own numbers whichever threads, streams or graphs draw.
+#include "include/prelude.glsl"
+
+layout(local_size_x = 1) in;
+// Both hold the seed and then the number of the draw, each as its low and its high word.
+layout(push_constant) uniform Arguments { Out state; Out ticket; };
+
+void main() {
+    UNROLLED(i, 4) ticket.words[i] = state.words[i];
+    uint carry;
+    state.words[2] = uaddCarry(state.words[2], 1, carry);
+    state.words[3] += carry;
+}
