@@ -1,10 +1,19 @@
 //! Files that appear whole or not at all.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::{Error, Result};
+
+/// The bytes of `path`, if it is a plain file of no more than `limit` of them.
+pub(crate) fn read_at_most(path: &Path, limit: u64) -> Option<Vec<u8>> {
+    // Opening a pipe would block, so look first.
+    path.metadata().ok().filter(|file| file.is_file() && file.len() <= limit)?;
+    let mut bytes = Vec::new();
+    std::fs::File::open(path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
 
 /// Writes a temporary file beside `path` and renames it into place.
 pub(crate) fn write_atomically(

@@ -35,7 +35,7 @@ mod tests;
 mod vk;
 
 pub use error::{Error, Result};
-pub use half::f16;
+pub use half::{bf16, f16};
 pub use ops::{Axes, Generator, Operand};
 pub use runtime::{
     Buffer, Constant, Context, ContextConfig, DeviceValue, Dispatch, Event, GpuFuture, Graph,

@@ -7,6 +7,9 @@ const uint TYPE_I32 = 2;
 const uint TYPE_U32 = 3;
 const uint TYPE_U16 = 4;
 const uint TYPE_U8 = 5;
+const uint TYPE_BF16 = 6;
+const uint TYPE_I8 = 7;
+const uint TYPE_I64 = 8;
 
 // How 32 bits in a register are read.
 const uint KIND_FLOAT = 0;

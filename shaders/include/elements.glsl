@@ -1,5 +1,6 @@
-// Loads and stores of any element type. In a register every element is 32 bits: f16 as f32, and
-// narrow integers widened. `type` is a specialisation constant, so the choices fold away.
+// Loads and stores of any element type. In a register an element is 32 bits: f16 and bf16 as f32,
+// and narrow integers widened. i64 needs the `wide` forms, whose two words work on any device.
+// `type` is a specialisation constant, so the choices fold away.
 //
 // With NARROW, single 8- and 16-bit elements use the device's own accesses. Without it they are cut
 // from whole words and stored by atomics, which leave the neighbouring bytes as they are.
@@ -12,11 +13,13 @@ layout(buffer_reference, buffer_reference_align = 1) buffer Bytes { uint8_t item
 #endif
 
 uint size_of(uint type) {
-    return type == TYPE_U8 ? 1 : type == TYPE_F16 || type == TYPE_U16 ? 2 : 4;
+    if (type == TYPE_U8 || type == TYPE_I8) return 1;
+    return type == TYPE_F16 || type == TYPE_BF16 || type == TYPE_U16 ? 2 : type == TYPE_I64 ? 8 : 4;
 }
 
 uint kind_of(uint type) {
-    return type == TYPE_F32 || type == TYPE_F16 ? KIND_FLOAT : type == TYPE_I32 ? KIND_INT : KIND_UINT;
+    if (type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16) return KIND_FLOAT;
+    return type == TYPE_I32 || type == TYPE_I8 || type == TYPE_I64 ? KIND_INT : KIND_UINT;
 }
 
 // The bits of an f32 as those of the nearest f16, ties to even. packHalf2x16 may truncate instead,
@@ -32,6 +35,31 @@ uint half_bits(uint bits) {
         | (size >= ROUNDS_TO_INFINITY ? special : size < SMALLEST_NORMAL ? subnormal : normal);
 }
 
+// The bits of an f32 as those of the nearest bf16, ties to even.
+uint bfloat_bits(uint bits) {
+    return (bits & 0x7fffffff) > 0x7f800000 ? (bits >> 16) | 0x40 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+}
+
+// From the bits of an element of one or two bytes to a register, and back.
+uint widen(uint type, uint bits) {
+    if (type == TYPE_F16) return floatBitsToUint(unpackHalf2x16(bits).x);
+    return type == TYPE_BF16 ? bits << 16 : type == TYPE_I8 ? uint(bitfieldExtract(int(bits), 0, 8)) : bits;
+}
+
+uint narrow(uint type, uint value) {
+    return type == TYPE_F16 ? half_bits(value) : type == TYPE_BF16 ? bfloat_bits(value) : value;
+}
+
+// The same for the two 16-bit elements of a word.
+uvec2 widen_pair(uint type, uint word) {
+    if (type == TYPE_F16) return floatBitsToUint(unpackHalf2x16(word));
+    return type == TYPE_BF16 ? uvec2(word << 16, word & 0xffff0000u) : uvec2(word & 0xffff, word >> 16);
+}
+
+uint narrow_pair(uint type, uvec2 values) {
+    return narrow(type, values.x) | (narrow(type, values.y) << 16);
+}
+
 uint load(uvec2 address, uint type, uint index) {
     uint size = size_of(type);
     if (size == 4) return In(address).words[index];
@@ -42,7 +70,7 @@ uint load(uvec2 address, uint type, uint index) {
     uint word = In(uvec2(address.x & ~3u, address.y)).words[byte / 4];
     uint bits = bitfieldExtract(word, int(byte % 4 * 8), int(size * 8));
 #endif
-    return type == TYPE_F16 ? floatBitsToUint(unpackHalf2x16(bits).x) : bits;
+    return widen(type, bits);
 }
 
 void store(uvec2 address, uint type, uint index, uint value) {
@@ -51,7 +79,7 @@ void store(uvec2 address, uint type, uint index, uint value) {
         Out(address).words[index] = value;
         return;
     }
-    uint bits = type == TYPE_F16 ? half_bits(value) : value;
+    uint bits = narrow(type, value);
 #ifdef NARROW
     if (size == 2) Shorts(address).items[index] = uint16_t(bits);
     else Bytes(address).items[index] = uint8_t(bits);
@@ -62,6 +90,18 @@ void store(uvec2 address, uint type, uint index, uint value) {
     atomicAnd(aligned.words[byte / 4], ~mask);
     atomicOr(aligned.words[byte / 4], (bits << shift) & mask);
 #endif
+}
+
+// Any type as (low word, high word). A narrower signed integer is extended with its sign.
+uvec2 load_wide(uvec2 address, uint type, uint index) {
+    if (type == TYPE_I64) return Pairs(address).items[index];
+    uint low = load(address, type, index);
+    return uvec2(low, kind_of(type) == KIND_INT ? uint(int(low) >> 31) : 0);
+}
+
+void store_wide(uvec2 address, uint type, uint index, uvec2 value) {
+    if (type == TYPE_I64) Pairs(address).items[index] = value;
+    else store(address, type, index, value.x);
 }
 
 float load_float(In from, uint type, uint index) {
@@ -76,10 +116,12 @@ void store_float(Out to, uint type, uint index, float value) {
 uvec4 load4(uvec2 address, uint type, uint index) {
     uint size = size_of(type);
     if (size == 4) return Quads(address).items[index / 4];
-    if (size == 1) return (uvec4(In(address).words[index / 4]) >> uvec4(0, 8, 16, 24)) & 0xffu;
+    if (size == 1) {
+        uvec4 on_top = uvec4(In(address).words[index / 4]) << uvec4(24, 16, 8, 0);
+        return type == TYPE_I8 ? uvec4(ivec4(on_top) >> 24) : on_top >> 24;
+    }
     uvec2 pair = Pairs(address).items[index / 4];
-    if (type == TYPE_F16) return floatBitsToUint(vec4(unpackHalf2x16(pair.x), unpackHalf2x16(pair.y)));
-    return (pair.xxyy >> uvec4(0, 16, 0, 16)) & 0xffffu;
+    return uvec4(widen_pair(type, pair.x), widen_pair(type, pair.y));
 }
 
 void store4(uvec2 address, uint type, uint index, uvec4 v) {
@@ -90,7 +132,6 @@ void store4(uvec2 address, uint type, uint index, uvec4 v) {
         v = (v & 0xffu) << uvec4(0, 8, 16, 24);
         Out(address).words[index / 4] = v.x | v.y | v.z | v.w;
     } else {
-        if (type == TYPE_F16) v = uvec4(half_bits(v.x), half_bits(v.y), half_bits(v.z), half_bits(v.w));
-        Pairs(address).items[index / 4] = v.xz | (v.yw << 16);
+        Pairs(address).items[index / 4] = uvec2(narrow_pair(type, v.xy), narrow_pair(type, v.zw));
     }
 }

@@ -6,6 +6,13 @@
 #extension GL_EXT_shader_8bit_storage : require
 #extension GL_EXT_shader_16bit_storage : require
 #endif
+#ifdef SUBGROUPS
+// Every subgroup is full and has the device's usual size, if that divides the local size.
+#extension GL_KHR_shader_subgroup_arithmetic : require
+#extension GL_KHR_shader_subgroup_ballot : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+#extension GL_KHR_shader_subgroup_shuffle_relative : require
+#endif
 
 #include "include/codes.glsl"
 

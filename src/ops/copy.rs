@@ -16,7 +16,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         let tensor = Tensor::allocate("full", context, shape.as_ref(), T::DTYPE)?;
         let mut program = Program::new("full");
-        let value = program.scalar(value.to_f64(), T::DTYPE)?;
+        let value = program.scalar_bits(bytemuck::bytes_of(&value), T::DTYPE);
         program.assign(value, &tensor)?;
         Ok(tensor)
     }

@@ -7,6 +7,7 @@ mod matmul;
 mod norm;
 mod random;
 mod reduce;
+mod tuning;
 
 pub use elementwise::Operand;
 pub use random::Generator;
@@ -28,6 +29,9 @@ fn type_code(dtype: DType) -> u32 {
     match dtype {
         DType::F32 => codes::TYPE_F32,
         DType::F16 => codes::TYPE_F16,
+        DType::BF16 => codes::TYPE_BF16,
+        DType::I64 => codes::TYPE_I64,
+        DType::I8 => codes::TYPE_I8,
         DType::I32 => codes::TYPE_I32,
         DType::U32 => codes::TYPE_U32,
         DType::U8 | DType::Bool => codes::TYPE_U8,
@@ -39,7 +43,8 @@ fn raw_type_code(dtype: DType) -> u32 {
     match dtype.size() {
         1 => codes::TYPE_U8,
         2 => codes::TYPE_U16,
-        _ => codes::TYPE_U32,
+        4 => codes::TYPE_U32,
+        _ => codes::TYPE_I64,
     }
 }
 

@@ -12,6 +12,7 @@ use super::kernel::{Arg, Grid, kernels};
 use super::lane::Lane;
 use super::operation::Operation;
 use super::recording::Recording;
+use super::tuned::TunedChoices;
 use super::{ContextConfig, Stream, current};
 use crate::vk::{Adapter, Device, Features, Limits, MatrixShape, exit};
 use crate::{Error, Result};
@@ -108,6 +109,10 @@ impl Context {
     /// Whether the device was lost, so that every call fails. A new Context gets a new device.
     pub fn is_lost(&self) -> bool {
         self.core().health.check().is_err()
+    }
+
+    pub(crate) fn tuned_choices(&self) -> &TunedChoices {
+        &self.core().tuned
     }
 
     pub(crate) fn core(&self) -> &Core {

@@ -24,6 +24,7 @@ use super::lane::{Lane, MAX_LANES};
 use super::memory::Memory;
 use super::profile::Profiler;
 use super::stream::Loans;
+use super::tuned::TunedChoices;
 use crate::vk::{
     DescriptorPool, Device, Limits, MemoryKind, QueryPool, QueueKind, RawBuffer, exit,
 };
@@ -41,6 +42,7 @@ pub(crate) struct Core {
     pub memory: Memory,
     pub cleanup: CleanupList,
     pub caches: Caches,
+    pub tuned: TunedChoices,
     pub loans: Loans,
     pub descriptors: Arc<Mutex<DescriptorPool>>,
     pub queries: Mutex<QueryPool>,
@@ -71,6 +73,7 @@ impl Core {
             health: Arc::new(Health::new(&device)),
             cleanup: CleanupList::default(),
             caches: Caches::new(&device, config.cache_dir.as_deref())?,
+            tuned: TunedChoices::open(&device, config.cache_dir.as_deref()),
             loans: Loans::default(),
             descriptors: Arc::new(Mutex::new(DescriptorPool::new(&device, sets.0, sets.1))),
             queries: Mutex::new(QueryPool::new(&device, queries.0, queries.1)),

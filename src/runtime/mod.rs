@@ -31,6 +31,7 @@ mod spirv;
 mod stream;
 mod timeline;
 pub(crate) mod transfer;
+mod tuned;
 mod watcher;
 
 pub use buffer::Buffer;

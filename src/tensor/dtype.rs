@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use half::f16;
+use half::{bf16, f16};
 
 /// The type of a [`Tensor`](crate::Tensor)'s elements. Every device supports all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -12,10 +12,16 @@ pub enum DType {
     F32,
     /// [`f16`](crate::f16). Arithmetic on it is done in `f32` and rounded once.
     F16,
+    /// [`bf16`](crate::bf16). Arithmetic on it is done in `f32` and rounded once.
+    BF16,
+    /// `i64`.
+    I64,
     /// `i32`.
     I32,
     /// `u32`.
     U32,
+    /// `i8`.
+    I8,
     /// `u8`.
     U8,
     /// `bool`, as one byte.
@@ -26,15 +32,16 @@ impl DType {
     /// Bytes in one element.
     pub fn size(self) -> usize {
         match self {
+            Self::I64 => 8,
             Self::F32 | Self::I32 | Self::U32 => 4,
-            Self::F16 => 2,
-            Self::U8 | Self::Bool => 1,
+            Self::F16 | Self::BF16 => 2,
+            Self::I8 | Self::U8 | Self::Bool => 1,
         }
     }
 
     /// Whether this is a floating-point type.
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F16)
+        matches!(self, Self::F32 | Self::F16 | Self::BF16)
     }
 }
 
@@ -55,8 +62,6 @@ pub(crate) mod sealed {
         /// A type of the same size for which any bits are valid.
         type Raw: bytemuck::Pod;
         fn from_raw(raw: Self::Raw) -> Self;
-        /// The same value, which is exact for every element type.
-        fn to_f64(self) -> f64;
     }
 }
 
@@ -70,9 +75,6 @@ macro_rules! elements {
             fn from_raw(raw: $raw) -> Self {
                 $from_raw(raw)
             }
-            fn to_f64(self) -> f64 {
-                self.into()
-            }
         }
     )*};
 }
@@ -80,8 +82,11 @@ macro_rules! elements {
 elements! {
     f32, F32, f32, f32::from;
     f16, F16, f16, f16::from;
+    bf16, BF16, bf16, bf16::from;
+    i64, I64, i64, i64::from;
     i32, I32, i32, i32::from;
     u32, U32, u32, u32::from;
+    i8, I8, i8, i8::from;
     u8, U8, u8, u8::from;
     bool, Bool, u8, |byte| byte != 0;
 }

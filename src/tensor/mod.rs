@@ -160,6 +160,13 @@ impl Tensor {
         Self { storage: self.storage.clone(), dtype: self.dtype, layout }
     }
 
+    /// The low (0) or high (1) words of an `i64` tensor.
+    pub(crate) fn word(&self, which: usize) -> Self {
+        let strides = self.strides().iter().map(|stride| 2 * stride).collect();
+        let layout = Layout { strides, offset: 2 * self.offset() + which, ..self.layout.clone() };
+        Self { storage: self.storage.clone(), dtype: DType::U32, layout }
+    }
+
     /// The bytes from the first element to the last.
     pub(crate) fn span(&self) -> Span<'_> {
         let (elements, size) = (self.layout.span() as u64, self.dtype.size() as u64);

@@ -229,9 +229,15 @@ impl Tensor {
             (true, DType::I32) => Some(OP_TO_INT),
             (true, DType::U32) => Some(OP_TO_UINT),
             (true, DType::U8) => Some(OP_TO_BYTE),
-            (false, DType::F32 | DType::F16) => Some(OP_TO_FLOAT),
+            (true, DType::I8 | DType::I64) => {
+                return Err(Error::unsupported(
+                    "cast",
+                    format!("a float does not cast to {dtype}"),
+                ));
+            }
+            (false, DType::F32 | DType::F16 | DType::BF16) => Some(OP_TO_FLOAT),
             // Loading and storing do all that is needed.
-            (true, DType::F32 | DType::F16) | (false, DType::I32 | DType::U32 | DType::U8) => None,
+            _ => None,
         };
         let result = op.map_or(value, |op| program.step(op, self.dtype(), &[value]));
         program.evaluate(result, dtype)

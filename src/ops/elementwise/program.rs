@@ -47,7 +47,9 @@ impl<'a> Program<'a> {
             (value.fract() == 0.0 && (min..=max).contains(&value)).then_some(value as i64 as u32)
         };
         let bits = match dtype {
-            DType::F32 | DType::F16 => Some((value as f32).to_bits()),
+            DType::F32 | DType::F16 | DType::BF16 => Some((value as f32).to_bits()),
+            DType::I8 => whole(i8::MIN.into(), i8::MAX.into()),
+            DType::I64 => None,
             DType::I32 => whole(i32::MIN.into(), i32::MAX.into()),
             DType::U32 => whole(0.0, u32::MAX.into()),
             DType::U8 => whole(0.0, u8::MAX.into()),
@@ -58,11 +60,21 @@ impl<'a> Program<'a> {
         Ok(Value(codes::FIRST_SCALAR + self.scalars.len() as u32 - 1))
     }
 
+    /// The element with these `bytes` as a scalar.
+    pub fn scalar_bits(&mut self, bytes: &[u8], dtype: DType) -> Value {
+        self.scalars.push(match dtype {
+            DType::F16 => bytemuck::pod_read_unaligned::<half::f16>(bytes).to_f32().to_bits(),
+            DType::BF16 => bytemuck::pod_read_unaligned::<half::bf16>(bytes).to_f32().to_bits(),
+            _ => bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte)),
+        });
+        Value(codes::FIRST_SCALAR + self.scalars.len() as u32 - 1)
+    }
+
     /// Applies one of `codes::OP_*` to up to three `operands`, which it reads as `dtype`.
     pub fn step(&mut self, op: u32, dtype: DType, operands: &[Value]) -> Value {
         let kind = match dtype {
-            DType::F32 | DType::F16 => codes::KIND_FLOAT,
-            DType::I32 => codes::KIND_INT,
+            DType::F32 | DType::F16 | DType::BF16 => codes::KIND_FLOAT,
+            DType::I64 | DType::I32 | DType::I8 => codes::KIND_INT,
             DType::U32 | DType::U8 | DType::Bool => codes::KIND_UINT,
         };
         // Places that the step ignores repeat its last operand, so that they name a set register.
@@ -120,7 +132,19 @@ impl<'a> Program<'a> {
         )
     }
 
+    /// Copies `i64` as its two words, which is all that a program can do with it.
+    fn copy_wide(&self, inputs: &[&Tensor], target: &Tensor) -> Result<()> {
+        let ([source], true) = (inputs, self.steps.is_empty()) else {
+            return Err(Error::unsupported(self.name, "it does not take i64"));
+        };
+        super::check_alike(self.name, source, target)?;
+        (0..2).try_for_each(|word| self.launch(&[&source.word(word)], Value(0), &target.word(word)))
+    }
+
     fn launch(&self, inputs: &[&Tensor], result: Value, target: &Tensor) -> Result<()> {
+        if inputs.iter().chain([&target]).any(|tensor| tensor.dtype() == DType::I64) {
+            return self.copy_wide(inputs, target);
+        }
         let mut operands = [target; MAX_INPUTS + 1];
         operands[1..=inputs.len()].copy_from_slice(inputs);
         let operands = &operands[..=inputs.len()];

@@ -52,9 +52,11 @@ impl Tensor {
             return Tensor::zeros(context, shape, self.dtype());
         }
         if slices == 1 {
-            let target = Tensor::allocate(NAME, context, &shape, self.dtype())?;
-            launch(&Problem::new(a, b, &batch)?, &target)?;
-            return Ok(target);
+            let problem = Problem::new(a, b, &batch)?;
+            return super::tuning::run_best(context, (NAME, m, n, k), (), Vec::new, |()| {
+                let target = Tensor::allocate(NAME, context, &shape, self.dtype())?;
+                launch(&problem, &target).map(|()| target)
+            });
         }
         let outputs = shape.iter().fold(1usize, |product, &size| product.saturating_mul(size));
         let partial = Tensor::allocate(NAME, context, &[slices, outputs], DType::F32)?;

@@ -6,7 +6,7 @@ use super::launch::Launch;
 use super::module::Module;
 use super::{Arg, Grid};
 use crate::runtime::{Context, spirv};
-use crate::{Error, Result};
+use crate::{Error, Features, Result};
 
 /// One struct for each `.comp` file under `shaders/`, which the build script writes from the
 /// SPIR-V.
@@ -42,7 +42,12 @@ impl BuiltIn {
         let read = || self.spirv.iter().map(|bytes| Module::new(spirv::words(bytes)?)).collect();
         let modules =
             self.modules.get_or_init(read).as_ref().map_err(|e| Error::shader(self.name, e))?;
-        let best = modules.iter().find(|module| context.features().contains(module.needs));
+        let mut usable = context.features();
+        // Built-in kernels count on the size of a subgroup.
+        if !usable.contains(Features::FULL_SUBGROUPS) {
+            usable -= Features::SUBGROUPS;
+        }
+        let best = modules.iter().find(|module| usable.contains(module.needs));
         // With none, the launcher says what the plainest one lacks.
         let module = best.unwrap_or(&modules[modules.len() - 1]);
         let launch = Launch { module, grid: &grid, constants, args, values };

@@ -80,7 +80,10 @@ impl Caches {
         let (module, name, local_size) =
             (launch.module, &*launch.grid.name, launch.grid.local_size);
         let constants = module.all_constants(launch.constants, local_size);
-        let full_subgroups = module.needs.contains(Features::COOPERATIVE_MATRIX);
+        let full_subgroups =
+            module.needs.intersects(Features::COOPERATIVE_MATRIX | Features::SUBGROUPS)
+                && self.device.features().contains(Features::FULL_SUBGROUPS)
+                && local_size[0] % core.limits.subgroup_size == 0;
         self.check_support(core, launch, &constants)
             .map_err(|why| Error::unsupported(name, why))?;
 

@@ -3,7 +3,6 @@
 //! A file holds [`MAGIC`], the driver's identity, the CRC-32 of the data, and the driver's data.
 //! Drivers crash on damaged data, so a file that fails any check is ignored and later replaced.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -34,7 +33,10 @@ impl DiskCache {
         let identity = PipelineCache::identity(device);
         let path =
             folder.map(|f| f.join(format!("pipelines-{:08x}.bin", crc32fast::hash(&identity))));
-        let file = path.as_deref().and_then(read).unwrap_or_default();
+        let file = path
+            .as_deref()
+            .and_then(|p| crate::file::read_at_most(p, MAX_BYTES))
+            .unwrap_or_default();
         let data = unwrap(&file, &identity);
         if data.is_none() && !file.is_empty() {
             log::info!("ignoring a damaged or foreign pipeline cache: {path:?}");
@@ -91,14 +93,6 @@ impl DiskCache {
             log::info!("the pipeline cache was not saved: {error}");
         }
     }
-}
-
-fn read(path: &Path) -> Option<Vec<u8>> {
-    // Opening a pipe would block, so look first.
-    path.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_BYTES)?;
-    let mut bytes = Vec::new();
-    std::fs::File::open(path).ok()?.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
-    Some(bytes)
 }
 
 /// The driver's data in `file`, if it is whole and this driver's.

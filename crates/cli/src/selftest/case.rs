@@ -47,6 +47,7 @@ pub struct Case {
     faults: bool,
     pub splits: bool,
     pub slow: bool,
+    each_kernel: bool,
     pub matrix_kernel: Option<&'static str>,
 }
 
@@ -96,8 +97,16 @@ impl Table<'_> {
 
     fn add(&mut self, name: impl Display, inputs: Vec<Input>, action: Action) -> &mut Case {
         let (name, index) = (format!("{}/{name}", self.family), self.cases.len());
-        let (faults, splits, slow, matrix_kernel) = (false, false, false, None);
-        self.cases.push(Case { name, inputs, action, faults, splits, slow, matrix_kernel });
+        self.cases.push(Case {
+            name,
+            inputs,
+            action,
+            faults: false,
+            splits: false,
+            slow: false,
+            each_kernel: false,
+            matrix_kernel: None,
+        });
         &mut self.cases[index]
     }
 }
@@ -121,6 +130,13 @@ impl Case {
         self
     }
 
+    /// Runs this on every kernel that tuning could choose for it, and not on the default alone.
+    #[allow(dead_code)]
+    pub fn on_each_kernel(&mut self) -> &mut Self {
+        self.each_kernel = true;
+        self
+    }
+
     /// The kernel that has to run if the Context has cooperative matrices.
     pub fn on_matrix_units(&mut self, kernel: &'static str) -> &mut Self {
         self.matrix_kernel = Some(kernel);
@@ -132,7 +148,14 @@ impl Case {
     }
 
     pub fn run(&self, context: &Context) -> Result<()> {
-        let outcome = self.check(context);
+        let outcome = match self.each_kernel {
+            true => context.for_each_kernel(|round| {
+                self.check(context).map_err(|failure| {
+                    Failure::Failed(format!("on kernel {round}: {}", failure.into_message()))
+                })
+            }),
+            false => self.check(context),
+        };
         // Even after a failure, so that the next case inherits neither a fault nor buffers.
         let (finished, guards) = (context.flush(), context.check_guards());
         outcome.and(finished.and(guards).map_err(Failure::from))

@@ -94,7 +94,7 @@ impl Array {
 
 impl Expected {
     /// An error that names the first wrong element among `bits`.
-    pub fn check(&self, dtype: DType, shape: &[usize], bits: &[u32]) -> Result<()> {
+    pub fn check(&self, dtype: DType, shape: &[usize], bits: &[u64]) -> Result<()> {
         if (dtype, shape, bits.len()) != (self.dtype, &self.shape, self.items.len()) {
             return Err(Failure::Failed(format!(
                 "the result is {dtype}{shape:?} with {} elements, expected {}{:?} with {}",

@@ -36,9 +36,11 @@ pub fn random(dtype: DType, shape: impl AsRef<[usize]>) -> Input {
     Input {
         dtype,
         range: match dtype {
-            DType::F32 | DType::F16 => -2.0..=2.0,
+            DType::F32 | DType::F16 | DType::BF16 => -2.0..=2.0,
+            DType::I64 => -(2f64.powi(52))..=2f64.powi(52),
+            DType::I8 => -128.0..=127.0,
             DType::I32 => i32::MIN.into()..=i32::MAX.into(),
-            _ => 0.0..=poison(dtype).into(),
+            _ => 0.0..=poison(dtype) as f64,
         },
         whole: !dtype.is_float(),
         period: usize::MAX,
@@ -123,7 +125,7 @@ pub struct Placed {
     pub view: Tensor,
     backing: Tensor,
     /// What `backing` held at first.
-    bits: Vec<u32>,
+    bits: Vec<u64>,
     /// Where the view's elements are in it, by the host's own reckoning.
     positions: Vec<usize>,
 }
@@ -159,7 +161,7 @@ impl Input {
         Ok((array, Placed { view, backing, bits, positions }))
     }
 
-    fn values(&self, seed: u64) -> Vec<u32> {
+    fn values(&self, seed: u64) -> Vec<u64> {
         let (mut generator, len) = (fastrand::Rng::with_seed(seed), self.shape.iter().product());
         let (low, high) = (*self.range.start(), *self.range.end());
         let draw = |_| match self.whole {
@@ -180,14 +182,14 @@ impl Placed {
     }
 
     /// The view's elements, read without a kernel, or an error if any beside them have changed.
-    pub fn read_view(&self) -> Result<Vec<u32>> {
+    pub fn read_view(&self) -> Result<Vec<u64>> {
         let mut now = download(&self.backing)?;
         let restore = |&at: &usize| std::mem::replace(&mut now[at], self.bits[at]);
         let inside = self.positions.iter().map(restore).collect();
         self.compare(&now, "an element beside the view was written to").map(|()| inside)
     }
 
-    fn compare(&self, now: &[u32], complaint: &str) -> Result<()> {
+    fn compare(&self, now: &[u64], complaint: &str) -> Result<()> {
         if now == self.bits {
             return Ok(());
         }

@@ -1,0 +1,215 @@
+//! Kernel choice: an operator's default, unless tuning has found a faster one.
+
+use std::cell::{Cell, RefCell};
+use std::fmt::Debug;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::Result;
+use crate::runtime::Context;
+use crate::tensor::{DType, Tensor};
+
+/// Each sample lasts at least this long, so that the wait at its end hardly counts.
+const SAMPLE_TIME: Duration = Duration::from_millis(3);
+const SAMPLES: usize = 3;
+/// Another kernel replaces the default only if it wins by more than the noise.
+const MARGIN: f64 = 1.02;
+/// The problems whose text a thread remembers.
+const MAX_REMEMBERED: usize = 4096;
+
+/// What the calling thread does where an operator has a choice.
+#[derive(Clone, Copy)]
+enum Mode {
+    Usual,
+    Tuning,
+    /// Takes kernel `round` of each operator, and notes the most that any of them has.
+    Round {
+        round: usize,
+        most: usize,
+    },
+}
+
+thread_local! {
+    static MODE: Cell<Mode> = const { Cell::new(Mode::Usual) };
+    /// Each problem's text, by its hash, since writing it takes longer than a dispatch.
+    static TEXTS: RefCell<FxHashMap<u64, Arc<str>>> = RefCell::default();
+}
+
+/// Runs `body` in `mode`, and returns its result and the mode that it ended in.
+fn in_mode<T>(mode: Mode, body: impl FnOnce() -> T) -> (T, Mode) {
+    struct Restore(Mode);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            MODE.set(self.0);
+        }
+    }
+    let _restore = Restore(MODE.replace(mode));
+    (body(), MODE.get())
+}
+
+/// Kernel choice.
+impl Context {
+    /// Runs `body`, and tunes each operator that it calls on this thread for those very shapes.
+    ///
+    /// Every kernel that fits is compiled, checked against the portable one and timed, which takes
+    /// seconds for each new shape. The fastest is used from then on, and is kept in the
+    /// [cache folder](crate::ContextConfig::cache_dir) for this device and driver. Give `body`
+    /// typical inputs and an idle device. Nothing is tuned inside a graph's capture.
+    ///
+    /// ```
+    /// # let context = vkiln::Context::new(
+    /// #     &vkiln::Adapter::preferred()?, vkiln::ContextConfig::default().cache_dir(None))?;
+    /// let x = vkiln::Tensor::full(&context, [32, 32], 0.5f32)?;
+    /// let product = context.tune(|| x.matmul(&x))?;
+    /// assert_eq!(product.to_vec::<f32>()?, [8.0; 32 * 32]);
+    /// # Ok::<(), vkiln::Error>(())
+    /// ```
+    pub fn tune<T>(&self, body: impl FnOnce() -> T) -> T {
+        in_mode(Mode::Tuning, body).0
+    }
+
+    /// Calls `body` with 0, 1, 2 and so on, until its operators have run on every kernel that
+    /// [`tune`](Self::tune) could choose for them. This is for tests.
+    pub fn for_each_kernel<E>(
+        &self,
+        mut body: impl FnMut(usize) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut round = 0;
+        loop {
+            let (outcome, end) = in_mode(Mode::Round { round, most: 0 }, || body(round));
+            round += 1;
+            if outcome.is_err() || !matches!(end, Mode::Round { most, .. } if round < most) {
+                return outcome;
+            }
+        }
+    }
+}
+
+/// Runs an operator on the best kernel known for `problem`.
+///
+/// `problem` holds the operator's name and all that its speed depends on. `kernels` lists those
+/// that fit, the most portable first; it is called only if there is a choice to make. `run` has to
+/// leave its inputs alone. `K`'s `Debug` text names it on disk.
+pub(super) fn run_best<K: Copy + Debug + PartialEq>(
+    context: &Context,
+    problem: impl Hash + Debug,
+    default: K,
+    kernels: impl FnOnce() -> Vec<K>,
+    run: impl Fn(K) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let (mode, tuned) = (MODE.get(), context.tuned_choices());
+    if matches!(mode, Mode::Usual) && tuned.is_empty() {
+        return run(default);
+    }
+    let with_default = || {
+        let mut kernels = kernels();
+        kernels.extend((!kernels.contains(&default)).then_some(default));
+        kernels
+    };
+    if let Mode::Round { round, most } = mode {
+        let kernels = with_default();
+        MODE.set(Mode::Round { round, most: most.max(kernels.len()) });
+        // The kernel's own helpers keep their defaults.
+        return in_mode(Mode::Usual, || run(*kernels.get(round).unwrap_or(&default))).0;
+    }
+    let problem = text_of(&problem);
+    match tuned.get(&problem) {
+        Some(name) => {
+            let named = with_default().into_iter().find(|kernel| is_named(kernel, &name));
+            run(named.unwrap_or(default))
+        }
+        None if matches!(mode, Mode::Tuning) && !context.is_capturing() => {
+            let search = || fastest(&problem, default, &with_default(), &run);
+            let best = in_mode(Mode::Usual, search).0?;
+            best.inspect(|best| tuned.set(problem.to_string(), &format!("{best:?}")));
+            run(best.unwrap_or(default))
+        }
+        None => run(default),
+    }
+}
+
+fn text_of(problem: &(impl Hash + Debug)) -> Arc<str> {
+    let write = || Arc::from(format!("{problem:?}"));
+    let remembered = TEXTS.try_with(|texts| {
+        let mut texts = texts.borrow_mut();
+        if texts.len() >= MAX_REMEMBERED {
+            texts.clear();
+        }
+        texts.entry(FxBuildHasher.hash_one(problem)).or_insert_with(write).clone()
+    });
+    remembered.unwrap_or_else(|_| write())
+}
+
+/// Whether `name` is `kernel`'s `Debug` text. It stops at the first difference.
+fn is_named(kernel: &impl Debug, name: &str) -> bool {
+    use std::fmt::{Error, Write};
+    struct Rest<'a>(&'a str);
+    impl Write for Rest<'_> {
+        fn write_str(&mut self, part: &str) -> Result<(), Error> {
+            self.0.strip_prefix(part).map(|rest| self.0 = rest).ok_or(Error)
+        }
+    }
+    let mut rest = Rest(name);
+    write!(rest, "{kernel:?}").is_ok() && rest.0.is_empty()
+}
+
+/// The fastest kernel that agrees with the first; `None` if the inputs allow no comparison.
+fn fastest<K: Copy + Debug + PartialEq>(
+    problem: &str,
+    default: K,
+    kernels: &[K],
+    run: &impl Fn(K) -> Result<Tensor>,
+) -> Result<Option<K>> {
+    let reference = run(kernels[0])?;
+    if reference.is_empty() || !agree(&reference, &reference)? {
+        log::warn!("{problem} is not tuned, because its result is empty or not finite");
+        return Ok(None);
+    }
+    let mut right = Vec::new();
+    for &kernel in kernels {
+        match agree(&run(kernel)?, &reference)? {
+            true => right.push((kernel, f64::INFINITY)),
+            false => log::warn!("{problem}: {kernel:?} disagrees with the portable kernel"),
+        }
+    }
+    // In turns, and only now that all are compiled, so that all meet the same clocks.
+    for _ in 0..SAMPLES {
+        for (kernel, best) in &mut right {
+            *best = best.min(seconds(reference.context(), || run(*kernel))?);
+        }
+    }
+    for (kernel, seconds) in &right {
+        let remark = if *kernel == default { ", the default" } else { "" };
+        log::info!("{problem}: {kernel:?} takes {:.2} µs{remark}", seconds * 1e6);
+    }
+    let cost = |&(kernel, time): &(K, f64)| if kernel == default { time } else { time * MARGIN };
+    Ok(right.iter().min_by(|a, b| cost(a).total_cmp(&cost(b))).map(|best| best.0))
+}
+
+/// Whether the results differ by no more than another order of summing explains.
+fn agree(found: &Tensor, reference: &Tensor) -> Result<bool> {
+    let tolerance = match reference.dtype() {
+        DType::F32 => 1e-4,
+        DType::F16 => 4.0 * f32::from(half::f16::EPSILON),
+        DType::BF16 => 4.0 * f32::from(half::bf16::EPSILON),
+        _ => return Ok(found.ne(reference)?.cast(DType::U8)?.max(..)?.item::<u8>()? == 0),
+    };
+    let largest = |x: &Tensor| x.abs()?.max(..)?.cast(DType::F32)?.item::<f32>();
+    Ok(largest(&found.sub(reference)?)? <= tolerance * largest(reference)?)
+}
+
+fn seconds(context: &Context, run: impl Fn() -> Result<Tensor>) -> Result<f64> {
+    let (stream, mut launches) = (context.current_stream(), 1);
+    loop {
+        let start = Instant::now();
+        (0..launches).try_for_each(|_| run().map(drop))?;
+        stream.record_event()?.synchronize()?;
+        if start.elapsed() >= SAMPLE_TIME {
+            return Ok(start.elapsed().as_secs_f64() / f64::from(launches));
+        }
+        launches *= 2;
+    }
+}
