@@ -16,6 +16,19 @@ const uint KIND_FLOAT = 0;
 const uint KIND_INT = 1;
 const uint KIND_UINT = 2;
 
+// The epilogue of a matmul or a convolution: an activation or 0, and two flags.
+const uint ACTIVATION_RELU = 1;
+const uint ACTIVATION_LEAKY_RELU = 2;
+const uint ACTIVATION_CLAMP = 3;
+const uint ACTIVATION_GELU = 4;
+const uint ACTIVATION_GELU_TANH = 5;
+const uint ACTIVATION_SILU = 6;
+const uint ACTIVATION_SIGMOID = 7;
+const uint ACTIVATION_TANH = 8;
+const uint ACTIVATION_HARD_SWISH = 9;
+const uint ADDS_BIAS = 64;
+const uint ADDS_RESIDUAL = 128;
+
 // What a kernel can report through the fault word.
 const uint FAULT_GATHER_INDEX = 1;
 

@@ -2,6 +2,8 @@
 
 mod copy;
 mod elementwise;
+#[allow(dead_code)]
+mod epilogue;
 mod gather;
 mod matmul;
 mod norm;
@@ -10,6 +12,7 @@ mod reduce;
 mod tuning;
 
 pub use elementwise::Operand;
+pub use epilogue::{Activation, Epilogue};
 pub use random::Generator;
 pub use reduce::Axes;
 

@@ -1,0 +1,179 @@
+//! What a matmul or a convolution does to its sums before it stores them.
+
+use super::{check_alike, local_size, type_code};
+use crate::runtime::kernels::{self, codes};
+use crate::runtime::{Arg, Grid, WORK_PER_BYTE};
+use crate::tensor::{Layout, Tensor, broadcast_shapes};
+use crate::{Error, Result};
+
+/// The elements of the widest access that a kernel makes to a bias or a residual.
+const VECTOR: usize = 8;
+
+/// The function that ends an [`Epilogue`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Activation {
+    /// `max(x, 0)`.
+    Relu,
+    /// `x`, times this slope where it is negative.
+    LeakyRelu(f32),
+    /// `min(max(x, low), high)`, given as `(low, high)`.
+    Clamp(f32, f32),
+    /// GELU in its exact form.
+    Gelu,
+    /// GELU in its `tanh` approximation.
+    GeluTanh,
+    /// `x * sigmoid(x)`.
+    Silu,
+    /// `1 / (1 + exp(-x))`.
+    Sigmoid,
+    /// The hyperbolic tangent.
+    Tanh,
+    /// `x * clamp(x / 6 + 0.5, 0, 1)`.
+    HardSwish,
+}
+
+/// Turns the sums of a matmul or a convolution into `activation(sum + bias + residual)`.
+///
+/// It runs in the same kernel, in `f32`, so the result is rounded and stored only once. Each part is
+/// optional, and the tensors have the type of the operator's inputs.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Epilogue<'a> {
+    bias: Option<&'a Tensor>,
+    residual: Option<&'a Tensor>,
+    activation: Option<Activation>,
+}
+
+impl<'a> Epilogue<'a> {
+    /// An epilogue that changes nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a tensor of one axis: a value for each column of a product, or for each channel of a
+    /// convolution.
+    pub fn bias(self, bias: impl Into<Option<&'a Tensor>>) -> Self {
+        Self { bias: bias.into(), ..self }
+    }
+
+    /// Adds a tensor that broadcasts to the result. It is copied first unless it has the result's
+    /// shape and layout.
+    pub fn residual(self, residual: impl Into<Option<&'a Tensor>>) -> Self {
+        Self { residual: residual.into(), ..self }
+    }
+
+    /// Applies a function last.
+    pub fn activation(self, activation: impl Into<Option<Activation>>) -> Self {
+        Self { activation: activation.into(), ..self }
+    }
+
+    /// Checks the tensors against a `target` that has `channels`, and lays them out as it is.
+    ///
+    /// `target` is a new tensor, or one with its axes permuted.
+    pub(super) fn prepare(&self, name: &str, target: &Tensor, channels: usize) -> Result<Finish> {
+        let misfit = |reason| Err(Error::invalid(name, reason));
+        let bias = self.bias.map(|bias| {
+            check_alike(name, target, bias)?;
+            if bias.shape() != [channels] {
+                let (found, result) = (bias.shape(), target.shape());
+                return misfit(format!("the bias is {found:?}, and {result:?} needs [{channels}]"));
+            }
+            let usable = bias.is_contiguous() && bias.is_aligned(VECTOR);
+            if usable { Ok(bias.clone()) } else { bias.duplicate() }
+        });
+        let residual = self.residual.map(|residual| {
+            check_alike(name, target, residual)?;
+            let (found, result) = (residual.shape(), target.shape());
+            if broadcast_shapes(found, result).is_none_or(|both| both[..] != *result) {
+                return misfit(format!("the residual {found:?} does not broadcast to {result:?}"));
+            }
+            let mut axes = target.layout().axes().zip(residual.strides());
+            let alike = found == result && axes.all(|((size, a), &b)| size == 1 || a == b);
+            if alike && residual.is_aligned(VECTOR) {
+                return Ok(residual.clone());
+            }
+            let copy = Tensor::allocate(name, target.context(), result, target.dtype())?
+                .with_layout(Layout { offset: 0, ..target.layout().clone() });
+            copy.copy_from(residual).map(|()| copy)
+        });
+        let (activation, parameters) = self.activation.map_or((0, [0.0; 2]), Activation::encode);
+        let code = activation
+            | if bias.is_some() { codes::ADDS_BIAS } else { 0 }
+            | if residual.is_some() { codes::ADDS_RESIDUAL } else { 0 };
+        Ok(Finish { bias: bias.transpose()?, residual: residual.transpose()?, code, parameters })
+    }
+}
+
+impl Activation {
+    fn encode(self) -> (u32, [f32; 2]) {
+        let code = match self {
+            Self::LeakyRelu(slope) => return (codes::ACTIVATION_LEAKY_RELU, [slope, 0.0]),
+            Self::Clamp(low, high) => return (codes::ACTIVATION_CLAMP, [low, high]),
+            Self::Relu => codes::ACTIVATION_RELU,
+            Self::Gelu => codes::ACTIVATION_GELU,
+            Self::GeluTanh => codes::ACTIVATION_GELU_TANH,
+            Self::Silu => codes::ACTIVATION_SILU,
+            Self::Sigmoid => codes::ACTIVATION_SIGMOID,
+            Self::Tanh => codes::ACTIVATION_TANH,
+            Self::HardSwish => codes::ACTIVATION_HARD_SWISH,
+        };
+        (code, [0.0; 2])
+    }
+}
+
+/// An epilogue as `include/epilogue.glsl` takes it. The default does nothing.
+#[derive(Clone, Default)]
+pub(super) struct Finish {
+    pub bias: Option<Tensor>,
+    pub residual: Option<Tensor>,
+    /// The shader's `EPILOGUE`.
+    pub code: u32,
+    pub parameters: [f32; 2],
+}
+
+impl Finish {
+    pub fn bias(&self) -> Arg<'_> {
+        self.bias.as_ref().map_or(Arg::Unused, Tensor::input)
+    }
+
+    pub fn residual(&self) -> Arg<'_> {
+        self.residual.as_ref().map_or(Arg::Unused, Tensor::input)
+    }
+
+    /// Sums `partial`, `[slices, target.len()]` of `f32`, into `target`, and ends with this.
+    ///
+    /// Each slice lies as `target` does in memory, where channels are `channel_stride` apart.
+    pub fn sum_slices(
+        &self,
+        partial: &Tensor,
+        target: &Tensor,
+        channel_stride: usize,
+    ) -> Result<()> {
+        const NAME: &str = "sum_slices";
+        /// The most slices that one invocation sums.
+        const MAX_SLICES: usize = 256;
+        let (context, count) = (target.context(), target.len());
+        if partial.shape()[0] > MAX_SLICES {
+            return self.sum_slices(&partial.sum(0)?.view([1, count])?, target, channel_stride);
+        }
+        let width = if count % 4 == 0 { 4 } else { 1 };
+        let grid = Grid::linear(NAME, count / width, local_size(context))
+            .with_work((partial.span().len + target.span().len) * WORK_PER_BYTE);
+        kernels::SumSlices {
+            element_type: type_code(target.dtype()),
+            width: width as u32,
+            epilogue: self.code,
+            partial: partial.input(),
+            target: target.output(),
+            bias: self.bias(),
+            residual: self.residual(),
+            count: count as u32,
+            slices: partial.shape()[0] as u32,
+            channels: self.bias.as_ref().map_or(1, Tensor::len) as u32,
+            channel_stride: channel_stride as u32,
+            parameters: self.parameters,
+        }
+        .launch(context, grid)
+    }
+}
