@@ -1,6 +1,8 @@
 //! Operators, as methods of `Tensor`. Each family has a file or a folder.
 
+mod conv;
 mod copy;
+mod divisor;
 mod elementwise;
 #[allow(dead_code)]
 mod epilogue;
@@ -10,11 +12,14 @@ mod norm;
 mod random;
 mod reduce;
 mod tuning;
+mod window;
 
+pub use conv::ConvOptions;
 pub use elementwise::Operand;
 pub use epilogue::{Activation, Epilogue};
 pub use random::Generator;
 pub use reduce::Axes;
+pub use window::PerAxis;
 
 use crate::runtime::Context;
 use crate::runtime::kernels::codes;

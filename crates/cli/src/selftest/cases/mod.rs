@@ -5,6 +5,7 @@
 
 mod binary;
 mod cast;
+mod conv;
 mod copy;
 mod gather;
 mod in_place;
@@ -14,14 +15,16 @@ mod norm;
 mod random;
 mod reduce;
 mod unary;
+mod window;
 
 use super::case::{Case, Table};
 
 type Family = (&'static str, fn(&mut Table));
 
 /// The slowest come first, so that no thread is left with a long case at the end.
-const FAMILIES: [Family; 12] = [
+const FAMILIES: &[Family] = &[
     ("matmul", matmul::cases),
+    ("conv", conv::cases),
     ("softmax", norm::softmax_cases),
     ("layer-norm", norm::layer_norm_cases),
     ("reduce", reduce::cases),
@@ -41,7 +44,7 @@ pub fn families() -> impl Iterator<Item = &'static str> {
 
 pub fn all() -> Vec<Case> {
     let mut cases = Vec::new();
-    for (family, fill) in FAMILIES {
+    for &(family, fill) in FAMILIES {
         fill(&mut Table { family, cases: &mut cases });
     }
     cases

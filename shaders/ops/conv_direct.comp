@@ -1,0 +1,122 @@
+#version 460
+// A convolution or its transpose, tap by tap. An invocation computes one position of OWN_FILTERS
+// neighbouring channels of one group in OWN_IMAGES images, which share their taps and weights.
+// The weights are packed as [tap, channel, group, filter], where channels are read and filters are
+// written. The grid's y and z cut the channels and the taps into slices with a target each.
+//
+// variant narrow: NARROW
+#include "include/prelude.glsl"
+#include "include/elements.glsl"
+#include "include/math.glsl"
+#include "include/divisor.glsl"
+#include "include/window.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint INPUT_TYPE = TYPE_F32;
+layout(constant_id = 2) const uint OUTPUT_TYPE = TYPE_F32;
+layout(constant_id = 3) const uint OWN_IMAGES = 1;
+layout(constant_id = 4) const uint OWN_FILTERS = 4;
+// The channels that one access reads: 1, or 4 if they lie in aligned vectors.
+layout(constant_id = 5) const uint STEP = 1;
+// Whether each group's filters are whole vectors of 4.
+layout(constant_id = 6) const bool FILTER_VECTORS = false;
+layout(constant_id = 7) const bool TRANSPOSED = false;
+
+layout(push_constant) uniform Arguments {
+    In source;
+    In weights;
+    Out target;
+    In bias;
+    In residual;
+    Axes axes;
+    float parameters[2];
+    uint source_strides[5];
+    uint count, batch, groups, channels, filters, channels_last;
+    uint slice_channels, slice_taps;
+    // Invocations' tiles in one group.
+    uint tiles[3];
+};
+
+#include "include/epilogue.glsl"
+
+float sums[OWN_IMAGES * OWN_FILTERS];
+
+Divisor target_size(uint axis) { return TRANSPOSED ? axes.items[axis].image : axes.items[axis].windows; }
+
+uvec3 take_position(inout uint id) {
+    uvec3 position;
+    UNROLLED(i, 3) position[2 - i] = take(id, target_size(2 - i));
+    return position;
+}
+
+void main() {
+    uint id = gl_GlobalInvocationID.x;
+    if (id >= count) return;
+    // Neighbouring invocations write neighbouring elements.
+    uvec3 position;
+    if (channels_last == 0) position = take_position(id);
+    uint first_filter = take(id, divisor(tiles)) * OWN_FILTERS, group = id % groups;
+    id /= groups;
+    if (channels_last != 0) position = take_position(id);
+    uint first_image = id * OWN_IMAGES, all_filters = groups * filters;
+
+    Walk walks[3];
+    UNROLLED(i, 3) {
+        walks[i] = TRANSPOSED ? over_element(axes.items[i], position[i]) : inside_window(axes.items[i], position[i]);
+    }
+    // Images and filters past the end repeat the last, and are not stored.
+    uint starts[OWN_IMAGES];
+    UNROLLED(n, OWN_IMAGES) {
+        starts[n] = min(first_image + n, batch - 1) * source_strides[0] + group * channels * source_strides[1];
+    }
+    UNROLLED(i, OWN_IMAGES * OWN_FILTERS) sums[i] = 0.0;
+
+    uint first_channel = gl_WorkGroupID.y * slice_channels, end_channel = min(first_channel + slice_channels, channels);
+    uint rows = axes.items[1].taps.value, columns = axes.items[2].taps.value;
+    for (Cursor c = start_cursor(walks, gl_WorkGroupID.z, slice_taps); c.left > 0; advance(c)) {
+        uvec3 tap = taps_at(walks, c);
+        uint offset = offset_of(places_at(walks, c), source_strides);
+        uint tap_line = ((tap.x * rows + tap.y) * columns + tap.z) * channels;
+        for (uint channel = first_channel; channel < end_channel; channel += STEP) {
+            vec4 values[OWN_IMAGES];
+            UNROLLED(n, OWN_IMAGES) {
+                uint at = starts[n] + offset + channel * source_strides[1];
+                values[n] = STEP == 4 ? uintBitsToFloat(load4(uvec2(source), INPUT_TYPE, at))
+                                      : vec4(load_float(source, INPUT_TYPE, at));
+            }
+            UNROLLED(s, STEP) {
+                uint line = (tap_line + channel + s) * all_filters + group * filters;
+                vec4 factors;
+                UNROLLED(f, OWN_FILTERS) {
+                    if (!FILTER_VECTORS) {
+                        factors[f % 4] = load_float(weights, INPUT_TYPE, line + min(first_filter + f, filters - 1));
+                    } else if (f % 4 == 0) {
+                        uint at = line + min(first_filter + f, filters - 4);
+                        factors = uintBitsToFloat(load4(uvec2(weights), INPUT_TYPE, at));
+                    }
+                    UNROLLED(n, OWN_IMAGES) {
+                        sums[n * OWN_FILTERS + f] = fma(values[n][s], factors[f % 4], sums[n * OWN_FILTERS + f]);
+                    }
+                }
+            }
+        }
+    }
+
+    uint positions = target_size(0).value * target_size(1).value * target_size(2).value;
+    uint place = (position.x * target_size(1).value + position.y) * target_size(2).value + position.z;
+    uint slice = gl_WorkGroupID.z * gl_NumWorkGroups.y + gl_WorkGroupID.y;
+    UNROLLED(n, OWN_IMAGES) UNROLLED(f, OWN_FILTERS) {
+        uint image = first_image + n, channel = group * filters + first_filter + f, i = n * OWN_FILTERS + f;
+        if (image < batch && first_filter + f < filters) {
+            uint at = (slice * batch + image) * positions * all_filters
+                + (channels_last != 0 ? place * all_filters + channel : channel * positions + place);
+            if (!FILTER_VECTORS || channels_last == 0) {
+                store_float(target, OUTPUT_TYPE, at, finish(sums[i], INPUT_TYPE, channel, at));
+            } else if (f % 4 == 0) {
+                vec4 four;
+                UNROLLED(j, 4) four[j] = sums[i + j];
+                store4(uvec2(target), OUTPUT_TYPE, at, floatBitsToUint(finish4(four, INPUT_TYPE, channel, true, at)));
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The kernels that take any convolution, and serve best where groups have few channels.
+
+use super::geometry::{Direction, Geometry};
+use super::passes::{DataPass, WeightPass, in_slices};
+use crate::Result;
+use crate::ops::divisor::Divisor;
+use crate::ops::epilogue::Finish;
+use crate::ops::type_code;
+use crate::ops::window::{axes_block, has_channel_vectors, strides_of};
+use crate::runtime::{Arg, Grid, kernels};
+use crate::tensor::Tensor;
+
+const THREADS: usize = 128;
+/// An invocation sums no more terms than this, which keeps it well within 65,535 loop rounds.
+const MAX_DEPTH: usize = 8192;
+/// About how many invocations keep a large GPU busy.
+const FULL_DEVICE: usize = 1 << 17;
+/// A multiply-add here costs about this many of a tiled matmul's, for the loads beside it.
+const COST: u64 = 4;
+
+/// How many of `count` channels one invocation takes.
+fn own_channels(count: usize) -> usize {
+    count.next_power_of_two().min(4)
+}
+
+/// The outputs of one invocation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Tile {
+    images: usize,
+    filters: usize,
+}
+
+impl Tile {
+    pub fn choose(pass: &DataPass) -> Self {
+        let filters = own_channels(pass.geometry.group_channels(pass.direction)[1]);
+        let plenty = pass.geometry.batch >= 4 && pass.target().len() / (4 * filters) >= FULL_DEVICE;
+        Self { images: if plenty { 4 } else { 1 }, filters }
+    }
+
+    pub fn candidates(pass: &DataPass) -> impl Iterator<Item = Self> {
+        let (batch, count) = (pass.geometry.batch, pass.geometry.group_channels(pass.direction)[1]);
+        let own = own_channels(count);
+        [(1, own), (4, own), (1, 8), (4, 8)]
+            .into_iter()
+            .filter(move |&(images, filters)| images <= batch && filters <= count.max(own))
+            .map(|(images, filters)| Self { images, filters })
+    }
+}
+
+/// The weights as dense `[taps.., channels read, group, channels written]`, in aligned memory.
+pub(super) fn packed_weights(pass: &DataPass) -> Result<Tensor> {
+    let Geometry { groups, filters, .. } = *pass.geometry;
+    let [_, channels, d, h, w] = pass.geometry.weight_shape();
+    let grouped = pass.weights.view([groups, filters, channels, d, h, w])?;
+    let packed = grouped.with_axes(match pass.direction {
+        Direction::Forward => &[3, 4, 5, 2, 0, 1],
+        Direction::Backward => &[3, 4, 5, 1, 0, 2],
+    });
+    if packed.is_contiguous() && packed.is_aligned(8) { Ok(packed) } else { packed.duplicate() }
+}
+
+pub(super) fn data(pass: &DataPass, tile: Tile, target: &Tensor, finish: &Finish) -> Result<()> {
+    let DataPass { name, geometry, direction, ref source, .. } = *pass;
+    let (Geometry { batch, groups, axes, .. }, shape) = (*geometry, pass.target());
+    let [channels, filters] = geometry.group_channels(direction);
+    let transposed = direction == Direction::Backward;
+    let taps: usize =
+        axes.iter().map(|a| if transposed { a.overlap() } else { a.taps.min(a.image) }).product();
+    let slice_channels = channels.clamp(1, MAX_DEPTH);
+    let slice_taps = MAX_DEPTH / slice_channels;
+    let slices = [channels.div_ceil(slice_channels), taps.div_ceil(slice_taps)].map(|n| n.max(1));
+
+    let tiles = filters.div_ceil(tile.filters);
+    let positions: usize = shape.shape[2..].iter().product();
+    let count = batch.div_ceil(tile.images) * groups * tiles * positions;
+    let work = ((count * tile.images * tile.filters) as u64 * COST)
+        .saturating_mul((taps * channels).max(1) as u64);
+    let grid = Grid::linear("conv_direct", count, THREADS as u32).with_work(work);
+    let (block, weights) = (axes_block(name, &axes)?, packed_weights(pass)?);
+    in_slices(name, target, finish, slices[0] * slices[1], |target, finish| {
+        kernels::ConvDirect {
+            input_type: type_code(source.dtype()),
+            output_type: type_code(target.dtype()),
+            own_images: tile.images as u32,
+            own_filters: tile.filters as u32,
+            step: if channels % 4 == 0 && has_channel_vectors(source, 4) { 4 } else { 1 },
+            filter_vectors: filters % 4 == 0,
+            transposed,
+            epilogue: finish.code,
+            source: source.input(),
+            weights: weights.input(),
+            target: target.output(),
+            bias: finish.bias(),
+            residual: finish.residual(),
+            axes: Arg::Block(&block),
+            parameters: finish.parameters,
+            source_strides: strides_of(source),
+            count: count as u32,
+            batch: batch as u32,
+            groups: groups as u32,
+            channels: channels as u32,
+            filters: filters as u32,
+            channels_last: shape.channels_last.into(),
+            slice_channels: slice_channels as u32,
+            slice_taps: slice_taps as u32,
+            tiles: Divisor::words(tiles),
+        }
+        .launch(source.context(), Grid { extent: [count, slices[0], slices[1]], ..grid })
+    })
+}
+
+/// How finely the weights' gradient is cut along its depth.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Slicing {
+    /// How many are aimed at.
+    invocations: usize,
+}
+
+impl Slicing {
+    pub const DEFAULT: Self = Self { invocations: 2 * FULL_DEVICE };
+    pub const CANDIDATES: [Self; 3] =
+        [Self::DEFAULT, Self { invocations: FULL_DEVICE }, Self { invocations: 8 * FULL_DEVICE }];
+
+    /// The steps that each invocation takes, if there are `all` for them to share.
+    pub fn steps(self, all: u64, least: usize, most: usize) -> usize {
+        (all / self.invocations as u64).clamp(least as u64, most as u64) as usize
+    }
+}
+
+pub(super) fn weights(pass: &WeightPass, slicing: Slicing, target: &Tensor) -> Result<()> {
+    /// Neighbours in memory are read by up to this many invocations side by side.
+    const SIDE_BY_SIDE: usize = 32;
+    /// Fewer terms than this are not worth joining the invocations' sums for.
+    const MIN_DEPTH: usize = 32;
+
+    let WeightPass { name, geometry, ref image, ref features } = *pass;
+    let (Geometry { groups, channels, filters, axes, .. }, shape) = (*geometry, pass.target());
+    let (own, depth) = ([filters, channels].map(own_channels), geometry.windows());
+    let tiles = geometry.taps() * groups * filters.div_ceil(own[0]) * channels.div_ceil(own[1]);
+    let steps = slicing.steps(tiles as u64 * depth as u64, MIN_DEPTH, MAX_DEPTH);
+    let lanes = match shape.channels_last {
+        true => THREADS / tiles.next_power_of_two().min(SIDE_BY_SIDE),
+        false => depth.div_ceil(steps).max(depth.min(SIDE_BY_SIDE)).next_power_of_two(),
+    }
+    .min(THREADS);
+    let slices = depth.div_ceil(lanes * steps);
+    let work = (tiles as u64 * depth as u64).saturating_mul((own[0] * own[1] + 8) as u64 * COST);
+    let workgroups = [tiles.div_ceil(THREADS / lanes), slices, 1];
+    let grid = Grid::of_workgroups("conv_direct_weight", workgroups, THREADS as u32);
+    let block = axes_block(name, &axes)?;
+    in_slices(name, target, &Finish::default(), slices, |target, _| {
+        kernels::ConvDirectWeight {
+            input_type: type_code(image.dtype()),
+            output_type: type_code(target.dtype()),
+            own_filters: own[0] as u32,
+            own_channels: own[1] as u32,
+            filter_vectors: filters % 4 == 0 && has_channel_vectors(features, 4),
+            channel_vectors: channels % 4 == 0 && has_channel_vectors(image, 4),
+            image: image.input(),
+            gradient: features.input(),
+            target: target.output(),
+            axes: Arg::Block(&block),
+            image_strides: strides_of(image),
+            gradient_strides: strides_of(features),
+            groups: groups as u32,
+            channels: channels as u32,
+            filters: filters as u32,
+            channels_last: shape.channels_last.into(),
+            depth: depth as u32,
+            slice_depth: depth.div_ceil(slices) as u32,
+            lanes: lanes as u32,
+        }
+        .launch(image.context(), grid.with_work(work))
+    })
+}

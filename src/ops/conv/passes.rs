@@ -1,0 +1,116 @@
+//! The three computations that every convolution and gradient comes down to, and their kernels.
+//!
+//! All tensors here have three spatial axes and one float type, and fit their [`Geometry`].
+
+use super::direct;
+use super::geometry::{Direction, Geometry};
+use crate::Result;
+use crate::ops::epilogue::{Epilogue, Finish};
+use crate::ops::tuning::run_best;
+use crate::ops::window::{ImageShape, from_three_axes, is_channels_last};
+use crate::tensor::{DType, Tensor};
+
+/// The forward pass, or the backward pass for the data, which is the transposed convolution.
+pub(super) struct DataPass<'a> {
+    pub name: &'static str,
+    pub geometry: &'a Geometry,
+    pub direction: Direction,
+    /// The image if the direction is forward, and else the features.
+    pub source: Tensor,
+    pub weights: Tensor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum DataKernel {
+    Direct(direct::Tile),
+}
+
+impl DataPass<'_> {
+    /// The result, which has the source's order in memory.
+    pub fn target(&self) -> ImageShape {
+        let shape = self.geometry.target_shape(self.direction);
+        ImageShape { shape, channels_last: is_channels_last(&self.source) }
+    }
+
+    /// The result after `epilogue`, with the `rank` spatial axes that its residual has too.
+    pub fn run(&self, epilogue: Epilogue, rank: usize) -> Result<Tensor> {
+        let (source, shape) = (&self.source, self.target());
+        let run = |kernel| {
+            let target = shape.allocate(self.name, source.context(), source.dtype())?;
+            let result = from_three_axes(&target, rank);
+            let finish = epilogue.prepare(self.name, &result, target.shape()[1])?;
+            match kernel {
+                _ if target.is_empty() => {}
+                DataKernel::Direct(tile) => direct::data(self, tile, &target, &finish)?,
+            }
+            Ok(result)
+        };
+        let default = DataKernel::Direct(direct::Tile::choose(self));
+        // The direct kernel alone copes with a sum of nothing.
+        if source.is_empty() || shape.len() == 0 {
+            return run(default);
+        }
+        let kernels = || direct::Tile::candidates(self).map(DataKernel::Direct).collect();
+        let layouts = [shape.channels_last, is_channels_last(&self.weights)];
+        let problem = ("conv", self.direction, source.dtype(), layouts, self.geometry);
+        run_best(source.context(), problem, default, kernels, run)
+    }
+}
+
+/// The backward pass for the weights.
+pub(super) struct WeightPass<'a> {
+    pub name: &'static str,
+    pub geometry: &'a Geometry,
+    pub image: Tensor,
+    pub features: Tensor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum WeightKernel {
+    Direct(direct::Slicing),
+}
+
+impl WeightPass<'_> {
+    /// The result, which has the image's order in memory.
+    pub fn target(&self) -> ImageShape {
+        let shape = self.geometry.weight_shape();
+        ImageShape { shape, channels_last: is_channels_last(&self.image) }
+    }
+
+    pub fn run(&self) -> Result<Tensor> {
+        let (image, shape) = (&self.image, self.target());
+        if image.is_empty() || self.features.is_empty() {
+            return Tensor::zeros(image.context(), shape.shape, image.dtype());
+        }
+        let run = |kernel| {
+            let target = shape.allocate(self.name, image.context(), image.dtype())?;
+            match kernel {
+                WeightKernel::Direct(slicing) => direct::weights(self, slicing, &target)?,
+            }
+            Ok(target)
+        };
+        let default = WeightKernel::Direct(direct::Slicing::DEFAULT);
+        let kernels = || direct::Slicing::CANDIDATES.map(WeightKernel::Direct).into();
+        let layouts = [shape.channels_last, is_channels_last(&self.features)];
+        let problem = ("conv_weight_gradient", image.dtype(), layouts, self.geometry);
+        run_best(image.context(), problem, default, kernels, run)
+    }
+}
+
+/// Has `launch` compute `target` in `slices` of its depth, into as many outputs one after another.
+///
+/// One slice goes straight to `target`. More are written in `f32`, and summed before `finish`.
+pub(super) fn in_slices(
+    name: &str,
+    target: &Tensor,
+    finish: &Finish,
+    slices: usize,
+    launch: impl FnOnce(&Tensor, &Finish) -> Result<()>,
+) -> Result<()> {
+    if slices == 1 {
+        return launch(target, finish);
+    }
+    let partial = Tensor::allocate(name, target.context(), &[slices, target.len()], DType::F32)?;
+    launch(&partial, &Finish::default())?;
+    finish.sum_slices(&partial, target, target.strides()[1])
+}

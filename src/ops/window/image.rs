@@ -1,0 +1,95 @@
+//! Images with three spatial axes, and their two orders in memory.
+
+use crate::runtime::Context;
+use crate::tensor::{DType, Dims, Layout, Tensor};
+use crate::{Error, Result};
+
+/// The number of spatial axes in `shape`.
+pub(crate) fn spatial_rank(name: &str, shape: &[usize]) -> Result<usize> {
+    if (3..=5).contains(&shape.len()) {
+        return Ok(shape.len() - 2);
+    }
+    let reason = format!("it takes [batch, channels] and 1 to 3 spatial axes, and got {shape:?}");
+    Err(Error::invalid(name, reason))
+}
+
+/// Three to five sizes or strides as five.
+fn widened(dims: &[usize], filler: usize) -> [usize; 5] {
+    let mut all = [dims[0], dims[1], filler, filler, filler];
+    all[7 - dims.len()..].copy_from_slice(&dims[2..]);
+    all
+}
+
+/// A shape that [`spatial_rank`] has passed, with three spatial axes.
+pub(crate) fn three_axes(shape: &[usize]) -> [usize; 5] {
+    widened(shape, 1)
+}
+
+/// The same for a tensor, as a view.
+pub(crate) fn with_three_axes(tensor: &Tensor) -> Tensor {
+    tensor.with_layout(Layout {
+        shape: three_axes(tensor.shape()).into(),
+        strides: widened(tensor.strides(), 0).into(),
+        offset: tensor.offset(),
+    })
+}
+
+/// The view with `rank` spatial axes again.
+pub(crate) fn from_three_axes(tensor: &Tensor, rank: usize) -> Tensor {
+    tensor.with_axes(&[0, 1].into_iter().chain(5 - rank..5).collect::<Dims>())
+}
+
+/// An image's strides for a kernel, with 0 along axes of one element.
+pub(crate) fn strides_of(image: &Tensor) -> [u32; 5] {
+    std::array::from_fn(|axis| image.layout().broadcast_stride(4 - axis) as u32)
+}
+
+/// Whether the channels lie closer together in memory than the positions do.
+///
+/// With one channel or one position both orders are the same memory. The strides still tell how
+/// the view was made, which matters to a result that has more.
+pub(crate) fn is_channels_last(image: &Tensor) -> bool {
+    let (channels, stride) = (image.shape()[1], image.strides()[1]);
+    let spatial = image.layout().axes().skip(2).filter(|&(size, stride)| size > 1 && stride > 0);
+    stride > 0
+        && match spatial.map(|axis| axis.1).min() {
+            Some(nearest) => stride < nearest || (channels == 1 && stride == nearest),
+            None => stride < image.strides()[image.rank() - 1],
+        }
+}
+
+/// Whether every `width` channels of an image, from the first, are an aligned vector.
+pub(crate) fn has_channel_vectors(image: &Tensor, width: usize) -> bool {
+    let [batch, channel, spatial @ ..] = strides_of(image).map(|stride| stride as usize);
+    channel == 1
+        && image.is_aligned(width)
+        && [image.shape()[1], batch].iter().chain(&spatial).all(|n| n % width == 0)
+}
+
+/// The shape of a dense image, or of weights, and its order in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ImageShape {
+    pub shape: [usize; 5],
+    pub channels_last: bool,
+}
+
+impl ImageShape {
+    /// The number of elements; `usize::MAX` if that overflows.
+    pub fn len(&self) -> usize {
+        self.shape.iter().fold(1, |product, &size| product.saturating_mul(size))
+    }
+
+    /// The sizes from the outermost in memory to the innermost.
+    fn stored(&self) -> [usize; 5] {
+        let [n, c, d, h, w] = self.shape;
+        if self.channels_last { [n, d, h, w, c] } else { self.shape }
+    }
+
+    fn logical(&self, stored: Tensor) -> Tensor {
+        if self.channels_last { stored.with_axes(&[0, 4, 1, 2, 3]) } else { stored }
+    }
+
+    pub fn allocate(&self, name: &str, context: &Context, dtype: DType) -> Result<Tensor> {
+        Ok(self.logical(Tensor::allocate(name, context, &self.stored(), dtype)?))
+    }
+}
