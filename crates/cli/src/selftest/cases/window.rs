@@ -69,21 +69,22 @@ impl Windows {
     pub fn contacts(&self, counts: &[usize]) -> Vec<Contact> {
         let mut all = vec![Contact { element: 0, tap: 0, window: 0 }];
         for (i, &count) in counts.iter().enumerate() {
-            let mut next = Vec::new();
-            for outer in all {
-                for (window, tap) in
-                    (0..count).flat_map(|w| (0..self.kernel[i]).map(move |t| (w, t)))
-                {
-                    let padded = window * self.stride[i] + tap * self.dilation[i];
-                    let element = padded.checked_sub(self.before[i]).filter(|&e| e < self.image[i]);
-                    next.extend(element.map(|element| Contact {
-                        element: outer.element * self.image[i] + element,
-                        tap: outer.tap * self.kernel[i] + tap,
-                        window: outer.window * count + window,
-                    }));
-                }
+            let mut along = Vec::new();
+            for window in 0..count {
+                let (start, before) = (window * self.stride[i], self.before[i]);
+                let taps = before.saturating_sub(start).div_ceil(self.dilation[i])..self.kernel[i];
+                let element = |tap| start + tap * self.dilation[i] - before;
+                let inside = taps.take_while(|&tap| element(tap) < self.image[i]);
+                along.extend(inside.map(|tap| Contact { element: element(tap), tap, window }));
             }
-            all = next;
+            let within = |outer: Contact| {
+                along.iter().map(move |inner| Contact {
+                    element: outer.element * self.image[i] + inner.element,
+                    tap: outer.tap * self.kernel[i] + inner.tap,
+                    window: outer.window * count + inner.window,
+                })
+            };
+            all = all.into_iter().flat_map(within).collect();
         }
         all
     }
