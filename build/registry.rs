@@ -99,5 +99,7 @@ pub fn codes(glsl: &str) -> String {
         glsl.lines().filter_map(|line| line.strip_prefix("const uint ")?.split_once(" = "));
     let lines: String =
         constants.map(|(name, value)| format!("    pub const {name}: u32 = {value}\n")).collect();
-    format!("pub(crate) mod codes {{\n{lines}}}\n\n")
+    format!(
+        "#[allow(dead_code, reason = \"some are for shaders alone\")]\npub(crate) mod codes {{\n{lines}}}\n\n"
+    )
 }

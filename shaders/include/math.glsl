@@ -29,6 +29,12 @@ void split_float(uint bits, out uint mantissa, out int exponent) {
     exponent = max(int(bits >> 23), 1) - shift;
 }
 
+// 2 atanh(s), which is log((1 + s) / (1 - s)), for s within ±0.172.
+float log_series(float s) {
+    float z = s * s;
+    return s * (2.0 + z * (2.0 / 3.0 + z * (2.0 / 5.0 + z * (2.0 / 7.0 + z * (2.0 / 9.0)))));
+}
+
 // The logarithm of a positive, finite x, as twos · ln 2 + the result, which is within ±ln √2.
 float split_log(float x, out float twos) {
     uint mantissa;
@@ -37,9 +43,8 @@ float split_log(float x, out float twos) {
     // With m between 1/√2 and √2, log m = 2 atanh((m - 1) / (m + 1)) converges in five terms.
     bool high = mantissa > 0xb504f3;
     int one = high ? 1 << 24 : 1 << 23;
-    float s = float(int(mantissa) - one) / float(int(mantissa) + one), z = s * s;
     twos = float(exponent - (high ? 126 : 127));
-    return s * (2.0 + z * (2.0 / 3.0 + z * (2.0 / 5.0 + z * (2.0 / 7.0 + z * (2.0 / 9.0)))));
+    return log_series(float(int(mantissa) - one) / float(int(mantissa) + one));
 }
 
 // GLSL's log has an absolute error bound near 1, so it loses all relative accuracy there.
@@ -130,14 +135,60 @@ float tanh_c(float x) {
 // x · gate, which is 0 and not NaN for x = -∞.
 float gated(float x, float gate) { return magnitude_bits(gate) == 0 ? 0.0 : x * gate; }
 
-// The normal distribution's tail comes from Abramowitz and Stegun's 7.1.26, good to 1.5e-7 in erfc.
-float gelu(float x) {
-    float z = min(abs(x), 16.0) * 0.707106781, t = 1.0 / (1.0 + 0.3275911 * z);
+// erfc(z) for a finite z from 0 up, by Abramowitz and Stegun's 7.1.26. It is off by up to 1.5e-7.
+float erfc_tail(float z) {
+    float t = 1.0 / (1.0 + 0.3275911 * z);
     float terms = 0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)));
-    float tail = 0.5 * t * terms * exp_c(-z * z);
+    return t * terms * exp_c(-z * z);
+}
+
+float gelu(float x) {
+    float tail = 0.5 * erfc_tail(min(abs(x), 16.0) * 0.707106781);
     return is_nan(x) ? x : gated(x, is_negative(x) ? tail : 1.0 - tail);
 }
 
 float gelu_tanh(float x) {
     return gated(x, sigmoid(1.595769122 * x * (1.0 + 0.044715 * x * x)));
 }
+
+float clamp_c(float x, float low, float high) { return minimum(maximum(x, low), high); }
+
+// The remainder with the sign of y, as in Python.
+float floored_mod(float x, float y) {
+    float rest = fmod_c(x, y);
+    if (magnitude_bits(rest) == 0) return with_sign_of(0.0, y);
+    return is_negative(rest) == is_negative(y) || is_nan(rest) ? rest : rest + y;
+}
+
+float log2_c(float x) {
+    float twos, rest = split_log(x, twos);
+    bool usual = floatBitsToUint(x) - 1 < INFINITY_BITS - 1;
+    return usual ? twos + rest * (1.0 / LN_2) : magnitude_bits(x) == 0 ? -INFINITY : is_negative(x) ? NAN : x;
+}
+
+float log1p_c(float x) {
+    return !is_nan(x) && x > -0.29 && x < 0.41 ? with_sign_of(log_series(x / (2.0 + x)), x) : log_c(1.0 + x);
+}
+
+float expm1_c(float x) {
+    float high = 1.0 / 120.0 + x * (1.0 / 720.0 + x * (1.0 / 5040.0 + x * (1.0 / 40320.0)));
+    float series = x * (1.0 + x * (1.0 / 2.0 + x * (1.0 / 6.0 + x * (1.0 / 24.0 + x * high))));
+    return magnitude_bits(x) < floatBitsToUint(0.5) ? with_sign_of(series, x) : exp_c(x) - 1.0;
+}
+
+float erf_c(float x) {
+    float size = min(abs(x), 8.0), z = size * size;
+    float high = -1.0 / 1320.0 + z * (1.0 / 9360.0 + z * (-1.0 / 75600.0 + z * (1.0 / 685440.0 + z * (-1.0 / 6894720.0))));
+    float series = 1.0 + z * (-1.0 / 3.0 + z * (1.0 / 10.0 + z * (-1.0 / 42.0 + z * (1.0 / 216.0 + z * high))));
+    return is_nan(x) ? x : with_sign_of(size < 1.0 ? 1.128379167 * size * series : 1.0 - erfc_tail(size), x);
+}
+
+float softplus(float x) { return maximum(x, 0.0) + log1p_c(exp_c(-abs(x))); }
+
+// x · tanh(softplus(x)), in which the logarithm and tanh's exponential cancel.
+float mish(float x) {
+    float power = exp_c(minimum(x, 20.0)), grown = power * (power + 2.0);
+    return gated(x, grown / (grown + 2.0));
+}
+
+float hard_swish(float x) { return gated(x, clamp_c(x + 3.0, 0.0, 6.0) * (1.0 / 6.0)); }

@@ -1,33 +1,24 @@
 #version 460
-// Runs a short program over broadcast, strided inputs: every element-wise operator, cast and copy.
-// One invocation computes four elements: neighbours if VECTORS, else a workgroup's width apart.
+// Runs a short program over broadcast, strided tensors: any element-wise operator, cast or copy.
 // The program lies in specialisation constants, so the driver folds it into straight code.
+// include/elementwise.glsl says what one invocation does.
 //
 // variant narrow: NARROW
 #include "include/prelude.glsl"
-#include "include/elements.glsl"
-#include "include/math.glsl"
-#include "include/steps.glsl"
 
 layout(local_size_x_id = 0) in;
-// Always 4. As a constant of this kind it keeps the loops rolled up in the SPIR-V.
 layout(constant_id = 1) const uint LANES = 4;
-// Whether each operand is aligned and contiguous along the innermost axis, or REPEATS along it.
-layout(constant_id = 2) const bool VECTORS = true;
-layout(constant_id = 3) const uint RANK = 1;
+// A byte each, from the lowest: the inputs, the steps, the axes, and the words of scalars.
+layout(constant_id = 2) const uint COUNTS = 0x0101;
 // Whether the table is too long for the push constants, and lies at `spilled_table` instead.
-layout(constant_id = 4) const bool SPILLED = false;
-layout(constant_id = 5) const uint INPUT_COUNT = 1;
-layout(constant_id = 6) const uint SCALAR_COUNT = 0;
-layout(constant_id = 7) const uint STEP_COUNT = 0;
-// The operand that is stored.
-layout(constant_id = 8) const uint RESULT = 0;
-layout(constant_id = 9) const uint OUTPUT_TYPE = TYPE_F32;
-layout(constant_id = 10) const uint INPUT_TYPES_0 = 0;
-layout(constant_id = 11) const uint INPUT_TYPES_1 = 0;
-layout(constant_id = 12) const uint INPUT_TYPES_2 = 0;
-layout(constant_id = 13) const uint INPUT_TYPES_3 = 0;
-// From the lowest bit: the operation (6 bits), the operands' kind (2), and three operands (8 each).
+layout(constant_id = 3) const bool SPILLED = false;
+layout(constant_id = 10) const uint FORMS_0 = 0;
+layout(constant_id = 11) const uint FORMS_1 = 0;
+layout(constant_id = 12) const uint FORMS_2 = 0;
+layout(constant_id = 13) const uint FORMS_3 = 0;
+layout(constant_id = 14) const uint FORMS_4 = 0;
+layout(constant_id = 15) const uint FORMS_5 = 0;
+layout(constant_id = 16) const uint FORMS_6 = 0;
 layout(constant_id = 20) const uint STEPS_0 = 0;
 layout(constant_id = 21) const uint STEPS_1 = 0;
 layout(constant_id = 22) const uint STEPS_2 = 0;
@@ -36,6 +27,14 @@ layout(constant_id = 24) const uint STEPS_4 = 0;
 layout(constant_id = 25) const uint STEPS_5 = 0;
 layout(constant_id = 26) const uint STEPS_6 = 0;
 layout(constant_id = 27) const uint STEPS_7 = 0;
+layout(constant_id = 28) const uint STEPS_8 = 0;
+layout(constant_id = 29) const uint STEPS_9 = 0;
+layout(constant_id = 30) const uint STEPS_10 = 0;
+layout(constant_id = 31) const uint STEPS_11 = 0;
+layout(constant_id = 32) const uint STEPS_12 = 0;
+layout(constant_id = 33) const uint STEPS_13 = 0;
+layout(constant_id = 34) const uint STEPS_14 = 0;
+layout(constant_id = 35) const uint STEPS_15 = 0;
 
 layout(push_constant) uniform Arguments {
     Out target;
@@ -43,83 +42,38 @@ layout(push_constant) uniform Arguments {
     In input1;
     In input2;
     In input3;
+    In input4;
+    In input5;
     In spilled_table;
     uint count;
-    // The scalars; then for each axis, innermost first, its size, the output's stride and the inputs'.
-    uint table[19];
+    uint table[15];
 };
 
-uvec4 registers[MAX_INPUTS + MAX_STEPS];
+const uint INPUT_COUNT = COUNTS & 255u, STEP_COUNT = COUNTS >> 8 & 255u, RANK = COUNTS >> 16 & 255u, AXES_AT = COUNTS >> 24;
 
-uint from_table(uint i) {
-    return SPILLED ? spilled_table.words[i] : table[min(i, 18)];
+#define OVER_STEPS(F, x) ( \
+    F(STEPS_0, x) | F(STEPS_1, x) | F(STEPS_2, x) | F(STEPS_3, x) | \
+    F(STEPS_4, x) | F(STEPS_5, x) | F(STEPS_6, x) | F(STEPS_7, x) | \
+    F(STEPS_8, x) | F(STEPS_9, x) | F(STEPS_10, x) | F(STEPS_11, x) | \
+    F(STEPS_12, x) | F(STEPS_13, x) | F(STEPS_14, x) | F(STEPS_15, x))
+
+uint step_at(uint i) {
+    return i == 0 ? STEPS_0 : i == 1 ? STEPS_1 : i == 2 ? STEPS_2 : i == 3 ? STEPS_3
+        : i == 4 ? STEPS_4 : i == 5 ? STEPS_5 : i == 6 ? STEPS_6 : i == 7 ? STEPS_7
+        : i == 8 ? STEPS_8 : i == 9 ? STEPS_9 : i == 10 ? STEPS_10 : i == 11 ? STEPS_11
+        : i == 12 ? STEPS_12 : i == 13 ? STEPS_13 : i == 14 ? STEPS_14 : STEPS_15;
 }
 
-// Where element `index` of the output lies in an operand: 0 is the output, and the inputs follow.
-uint locate(uint operand, uint index) {
-    uint offset = 0;
-    UNROLLED(axis, RANK) {
-        uint entry = SCALAR_COUNT + axis * (INPUT_COUNT + 2), size = from_table(entry);
-        uint outer = axis + 1 == RANK ? 0 : index / size;
-        offset += (index - outer * size) * from_table(entry + 1 + operand);
-        index = outer;
-    }
-    return offset;
+uint form_of(uint i) {
+    return i == 0 ? FORMS_0 : i == 1 ? FORMS_1 : i == 2 ? FORMS_2 : i == 3 ? FORMS_3
+        : i == 4 ? FORMS_4 : i == 5 ? FORMS_5 : FORMS_6;
 }
 
-uvec2 input_address(uint i) {
-    return i == 0 ? uvec2(input0) : i == 1 ? uvec2(input1) : i == 2 ? uvec2(input2) : uvec2(input3);
+uvec2 address_of(uint i) {
+    return i == 0 ? uvec2(target) : i == 1 ? uvec2(input0) : i == 2 ? uvec2(input1) : i == 3 ? uvec2(input2)
+        : i == 4 ? uvec2(input3) : i == 5 ? uvec2(input4) : uvec2(input5);
 }
 
-uint input_flags(uint i) {
-    return i == 0 ? INPUT_TYPES_0 : i == 1 ? INPUT_TYPES_1 : i == 2 ? INPUT_TYPES_2 : INPUT_TYPES_3;
-}
+uint from_table(uint i) { return SPILLED ? spilled_table.words[i] : table[min(i, 14)]; }
 
-uvec4 operand(uint which) {
-    if (which >= FIRST_SCALAR) return uvec4(from_table(which - FIRST_SCALAR));
-    return registers[min(which, MAX_INPUTS + MAX_STEPS - 1)];
-}
-
-void main() {
-    uint spacing = VECTORS ? 1 : gl_WorkGroupSize.x;
-    uint first = gl_WorkGroupID.x * gl_WorkGroupSize.x * 4 + gl_LocalInvocationID.x * (VECTORS ? 4 : 1);
-    if (first >= count) return;
-    bool whole_vector = VECTORS && first + 4 <= count;
-
-    // The branch is outside the loops, so that all of an invocation's loads are in flight together.
-    if (whole_vector) {
-        UNROLLED(i, INPUT_COUNT) {
-            uint type = input_flags(i) % REPEATS, at = locate(i + 1, first);
-            if (input_flags(i) >= REPEATS) registers[i] = uvec4(load(input_address(i), type, at));
-            else registers[i] = load4(input_address(i), type, at);
-        }
-    } else {
-        UNROLLED(i, INPUT_COUNT) {
-            uvec4 value = uvec4(0);
-            UNROLLED(lane, LANES) {
-                uint index = first + lane * spacing;
-                if (index < count) value[lane] = load(input_address(i), input_flags(i) % REPEATS, locate(i + 1, index));
-            }
-            registers[i] = value;
-        }
-    }
-
-    UNROLLED(i, STEP_COUNT) {
-        uint word = i == 0 ? STEPS_0 : i == 1 ? STEPS_1 : i == 2 ? STEPS_2 : i == 3 ? STEPS_3
-            : i == 4 ? STEPS_4 : i == 5 ? STEPS_5 : i == 6 ? STEPS_6 : STEPS_7;
-        uvec4 a = operand((word >> 8) & 0xff), b = operand((word >> 16) & 0xff), c = operand(word >> 24);
-        uvec4 value = uvec4(0);
-        UNROLLED(lane, LANES) value[lane] = run_step(word & 63, (word >> 6) & 3, a[lane], b[lane], c[lane]);
-        registers[MAX_INPUTS + i] = value;
-    }
-
-    uvec4 result = operand(RESULT);
-    if (whole_vector) {
-        store4(uvec2(target), OUTPUT_TYPE, locate(0, first), result);
-    } else {
-        UNROLLED(lane, LANES) {
-            uint index = first + lane * spacing;
-            if (index < count) store(uvec2(target), OUTPUT_TYPE, locate(0, index), result[lane]);
-        }
-    }
-}
+#include "include/elementwise.glsl"

@@ -6,6 +6,7 @@
 #include "include/prelude.glsl"
 #include "include/elements.glsl"
 #include "include/math.glsl"
+#include "include/trigonometry.glsl"
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint DISTRIBUTION = RANDOM_UNIFORM;
@@ -16,6 +17,12 @@ layout(push_constant) uniform Arguments {
     uint count;
     // A Bernoulli element is true if its 31 random bits are below this.
     uint threshold;
+    // A float is offset + scale · x. A uniform x has `kept` random bits.
+    float offset;
+    float scale;
+    uint kept;
+    // The least and the greatest uniform element, which the type holds exactly.
+    float bounds[2];
 };
 
 uvec4 philox(uvec4 counter, uvec2 key) {
@@ -28,14 +35,10 @@ uvec4 philox(uvec4 counter, uvec2 key) {
     return counter;
 }
 
-// The cosine and sine of bits · 2π / 2^32. GLSL's own are good to 2^-11 only.
+// The cosine and sine of bits · 2π / 2^32.
 vec2 on_circle(uint bits) {
     uint quadrant = (bits + (1u << 29)) >> 30;
-    float x = float(int(bits - (quadrant << 30))) * (6.283185307 / 4294967296.0), z = x * x;
-    float cosine = 1.0 + z * (-1.0 / 2.0 + z * (1.0 / 24.0 + z * (-1.0 / 720.0 + z / 40320.0)));
-    float sine = x + x * z * (-1.0 / 6.0 + z * (1.0 / 120.0 + z * (-1.0 / 5040.0 + z / 362880.0)));
-    vec2 point = (quadrant & 1) == 0 ? vec2(cosine, sine) : vec2(-sine, cosine);
-    return quadrant < 2 ? point : -point;
+    return turned(float(int(bits - (quadrant << 30))) * (PI / 2147483648.0), quadrant);
 }
 
 // Box and Muller's transform. The radius comes from (0, 1], so it is finite.
@@ -43,16 +46,21 @@ vec2 normal_pair(uvec2 bits) {
     return sqrt_c(-2.0 * log_c(float((bits.x >> 8) + 1) * (1.0 / 16777216.0))) * on_circle(bits.y);
 }
 
+// Unfused, so that all devices round alike.
+vec4 scaled(vec4 x) {
+    precise vec4 result = offset + scale * x;
+    return result;
+}
+
 void main() {
     uint id = gl_GlobalInvocationID.x, first = 4 * id;
     if (first >= count) return;
     uvec4 bits = philox(uvec4(id, 0, ticket.words[2], ticket.words[3]), uvec2(ticket.words[0], ticket.words[1]));
     if (DISTRIBUTION == RANDOM_UNIFORM) {
-        // No more bits than the type holds, so that rounding cannot give 1.
-        uint kept = ELEMENT_TYPE == TYPE_F16 ? 11 : 24;
-        bits = floatBitsToUint(vec4(bits >> (32 - kept)) * power_of_two(-int(kept)));
+        vec4 x = vec4(bits >> (32 - kept)) * power_of_two(-int(kept));
+        bits = floatBitsToUint(clamp(scaled(x), bounds[0], bounds[1]));
     } else if (DISTRIBUTION == RANDOM_NORMAL) {
-        bits = floatBitsToUint(vec4(normal_pair(bits.xy), normal_pair(bits.zw)));
+        bits = floatBitsToUint(scaled(vec4(normal_pair(bits.xy), normal_pair(bits.zw))));
     } else {
         bits = uvec4(lessThan(bits >> 1, uvec4(threshold)));
     }

@@ -1,29 +1,24 @@
-//! Strided copies, fills and read-back.
+//! Strided copies and read-back.
 
 use super::check_alike;
-use super::elementwise::Program;
+use super::elementwise::{Program, check_target};
+use super::transpose::Transposition;
 use crate::Result;
 use crate::runtime::{Context, Readback, transfer};
-use crate::tensor::{Element, RawElement, Tensor, check_len};
+use crate::tensor::{Element, Layout, RawElement, Tensor, check_len};
 
 /// Copies.
 impl Tensor {
-    /// A tensor with `value` in every element.
-    pub fn full<T: Element>(
-        context: &Context,
-        shape: impl AsRef<[usize]>,
-        value: T,
-    ) -> Result<Tensor> {
-        let tensor = Tensor::allocate("full", context, shape.as_ref(), T::DTYPE)?;
-        let mut program = Program::new("full");
-        let value = program.scalar_bits(bytemuck::bytes_of(&value), T::DTYPE);
-        program.assign(value, &tensor)?;
-        Ok(tensor)
-    }
-
     /// A contiguous copy in new memory.
     pub fn duplicate(&self) -> Result<Tensor> {
-        let mut program = Program::new("copy");
+        const NAME: &str = "copy";
+        if !self.is_contiguous()
+            && let Some(tiles) = Transposition::of(self, &Layout::contiguous(self.shape()))
+        {
+            let target = || Tensor::allocate(NAME, self.context(), self.shape(), self.dtype());
+            return tiles.run(NAME, self, target);
+        }
+        let mut program = Program::new(NAME);
         let value = program.input(self);
         program.evaluate(value, self.dtype())
     }
@@ -44,8 +39,15 @@ impl Tensor {
 
     /// Overwrites this view with `source`, which is broadcast to its shape and may overlap it.
     pub fn copy_from(&self, source: &Tensor) -> Result<()> {
-        check_alike("copy_from", self, source)?;
-        let mut program = Program::new("copy_from");
+        const NAME: &str = "copy_from";
+        check_alike(NAME, self, source)?;
+        check_target(NAME, [source.shape()], self)?;
+        if !source.span().overlaps(&self.span())
+            && let Some(tiles) = Transposition::of(source, self.layout())
+        {
+            return tiles.run(NAME, source, || Ok(self.clone())).map(drop);
+        }
+        let mut program = Program::new(NAME);
         let value = program.input(source);
         program.assign(value, self)
     }
@@ -64,6 +66,18 @@ impl Tensor {
         Readback::start(self.contiguous()?.span(), |bytes| {
             Ok(transfer::decode(bytes)?.into_iter().map(T::from_raw).collect())
         })
+    }
+
+    /// The elements of any type as bytes, in row-major order, after waiting for them.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let contiguous = self.contiguous()?;
+        let mut bytes = transfer::host_vec(contiguous.span().len as usize)?;
+        transfer::download(contiguous.span(), &mut bytes).map(|()| bytes)
+    }
+
+    /// Starts reading the elements back as bytes, and returns a future of them.
+    pub fn to_bytes_async(&self) -> Result<Readback<u8>> {
+        Readback::start(self.contiguous()?.span(), transfer::decode)
     }
 
     /// Overwrites this view with `items` in row-major order, which may be changed once this

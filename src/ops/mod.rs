@@ -6,16 +6,18 @@ mod divisor;
 mod elementwise;
 #[allow(dead_code)]
 mod epilogue;
+mod fill;
 mod gather;
 mod matmul;
 mod norm;
 mod random;
 mod reduce;
+mod transpose;
 mod tuning;
 mod window;
 
 pub use conv::ConvOptions;
-pub use elementwise::Operand;
+pub use elementwise::{Expr, Operand, Scalar};
 pub use epilogue::{Activation, Epilogue};
 pub use random::Generator;
 pub use reduce::Axes;

@@ -1,6 +1,10 @@
 //! Random tensors from a counter-based generator.
 
-use super::{local_size, type_code};
+use std::ops::Range;
+
+use half::{bf16, f16};
+
+use super::{Scalar, local_size, type_code};
 use crate::runtime::kernels::{self, codes};
 use crate::runtime::{Context, Grid};
 use crate::tensor::{DType, Tensor};
@@ -9,12 +13,22 @@ use crate::{Error, Result};
 /// About the multiply-adds that one element's share of Philox costs.
 const WORK_PER_ELEMENT: u64 = 32;
 
+/// What a draw makes of its random bits. The shader describes the fields.
+#[derive(Default)]
+struct Recipe {
+    distribution: u32,
+    threshold: u32,
+    offset: f32,
+    scale: f32,
+    kept: u32,
+    bounds: [f32; 2],
+}
+
 /// A seeded source of random tensors.
 ///
 /// The same seed and sequence of draws give the same elements on every device: exactly for
-/// [`uniform`](Self::uniform) and [`bernoulli`](Self::bernoulli), and to rounding for
-/// [`normal`](Self::normal). Its state is on the device, so each replay of a [`Graph`](crate::Graph)
-/// draws new numbers. Clones share the state.
+/// uniform and Bernoulli ones, and to rounding for normal ones. Its state is on the device, so each
+/// replay of a [`Graph`](crate::Graph) draws new numbers. Clones share the state.
 ///
 /// ```
 /// use vkiln::{DType, Generator};
@@ -40,12 +54,58 @@ impl Generator {
 
     /// Floats from 0 up to, but not including, 1.
     pub fn uniform(&self, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Tensor> {
-        self.floats("uniform", codes::RANDOM_UNIFORM, shape.as_ref(), dtype)
+        // No more bits than the type holds, so that none is rounded and all values are as likely.
+        let kept = match dtype {
+            DType::F16 => f16::MANTISSA_DIGITS,
+            DType::BF16 => bf16::MANTISSA_DIGITS,
+            _ => f32::MANTISSA_DIGITS,
+        };
+        let distribution = codes::RANDOM_UNIFORM;
+        let recipe =
+            Recipe { distribution, scale: 1.0, kept, bounds: [0.0, 1.0], ..Recipe::default() };
+        self.floats("uniform", shape.as_ref(), dtype, recipe)
+    }
+
+    /// Floats from within `range`. Rounding to `dtype` takes none outside it.
+    pub fn uniform_in(
+        &self,
+        shape: impl AsRef<[usize]>,
+        range: Range<f64>,
+        dtype: DType,
+    ) -> Result<Tensor> {
+        const NAME: &str = "uniform_in";
+        let (offset, scale) = (range.start as f32, (range.end - range.start) as f32);
+        let bounds = [least_from(range.start, dtype), -least_from((-range.end).next_up(), dtype)];
+        if !(offset.is_finite() && scale.is_finite() && bounds[0] <= bounds[1]) {
+            let reason = format!("{range:?} is not a finite range that holds a value of {dtype}");
+            return Err(Error::invalid(NAME, reason));
+        }
+        let (distribution, kept) = (codes::RANDOM_UNIFORM, f32::MANTISSA_DIGITS);
+        let recipe = Recipe { distribution, offset, scale, kept, bounds, threshold: 0 };
+        self.floats(NAME, shape.as_ref(), dtype, recipe)
     }
 
     /// Floats from the normal distribution with mean 0 and variance 1.
     pub fn normal(&self, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Tensor> {
-        self.floats("normal", codes::RANDOM_NORMAL, shape.as_ref(), dtype)
+        self.normal_with(shape, 0.0, 1.0, dtype)
+    }
+
+    /// Floats from the normal distribution with this mean and standard deviation.
+    pub fn normal_with(
+        &self,
+        shape: impl AsRef<[usize]>,
+        mean: f64,
+        deviation: f64,
+        dtype: DType,
+    ) -> Result<Tensor> {
+        const NAME: &str = "normal";
+        let (distribution, offset, scale) = (codes::RANDOM_NORMAL, mean as f32, deviation as f32);
+        if !(offset.is_finite() && scale.is_finite() && deviation >= 0.0) {
+            let reason = format!("no distribution has mean {mean} and deviation {deviation}");
+            return Err(Error::invalid(NAME, reason));
+        }
+        let recipe = Recipe { distribution, offset, scale, ..Recipe::default() };
+        self.floats(NAME, shape.as_ref(), dtype, recipe)
     }
 
     /// `bool`s, each true with `probability`.
@@ -58,29 +118,30 @@ impl Generator {
             ));
         }
         let threshold = (probability * f64::from(1u32 << 31)).round() as u32;
-        self.draw(NAME, codes::RANDOM_BERNOULLI, shape.as_ref(), DType::Bool, threshold)
+        let recipe =
+            Recipe { distribution: codes::RANDOM_BERNOULLI, threshold, ..Recipe::default() };
+        self.draw(NAME, shape.as_ref(), DType::Bool, recipe)
     }
 
     fn floats(
         &self,
         name: &'static str,
-        distribution: u32,
         shape: &[usize],
         dtype: DType,
+        recipe: Recipe,
     ) -> Result<Tensor> {
         if !dtype.is_float() {
             return Err(Error::invalid(name, format!("it makes floats, not {dtype}")));
         }
-        self.draw(name, distribution, shape, dtype, 0)
+        self.draw(name, shape, dtype, recipe)
     }
 
     fn draw(
         &self,
         name: &'static str,
-        distribution: u32,
         shape: &[usize],
         dtype: DType,
-        threshold: u32,
+        Recipe { distribution, threshold, offset, scale, kept, bounds }: Recipe,
     ) -> Result<Tensor> {
         let context = self.state.context();
         let target = Tensor::allocate(name, context, shape, dtype)?;
@@ -95,11 +156,30 @@ impl Generator {
             target: target.output(),
             count: target.len() as u32,
             threshold,
+            offset,
+            scale,
+            kept,
+            bounds,
         }
         .launch(
             context,
             Grid { tile: [4, 1, 1], ..grid }.with_work(target.len() as u64 * WORK_PER_ELEMENT),
         )?;
         Ok(target)
+    }
+}
+
+/// The least value of the float type `dtype` that is not below `bound`.
+fn least_from(bound: f64, dtype: DType) -> f32 {
+    let nearest = Scalar::from(bound).rounded(dtype);
+    if f64::from(nearest) >= bound || bound.is_nan() {
+        return nearest;
+    }
+    // Floats are ordered as their bits are, away from zero. This one is not a negative zero.
+    let next = |bits: u16| if nearest < 0.0 { bits - 1 } else { bits + 1 };
+    match dtype {
+        DType::F16 => f16::from_bits(next(f16::from_f32(nearest).to_bits())).to_f32(),
+        DType::BF16 => bf16::from_bits(next(bf16::from_f32(nearest).to_bits())).to_f32(),
+        _ => nearest.next_up(),
     }
 }

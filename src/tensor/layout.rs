@@ -139,6 +139,19 @@ pub(crate) fn collapse<const N: usize>(
     axes
 }
 
+/// As [`collapse`], but in the order in which the first operand lies in memory.
+pub(crate) fn collapse_by_strides<const N: usize>(
+    shape: &[usize],
+    strides: impl Fn(usize) -> [usize; N],
+) -> SmallVec<[(usize, [usize; N]); 4]> {
+    let mut axes = collapse(shape, strides);
+    if axes.is_sorted_by_key(|axis| axis.1[0]) {
+        return axes;
+    }
+    axes.sort_unstable_by_key(|axis| std::cmp::Reverse(axis.1[0]));
+    collapse(&Dims::from_iter(axes.iter().map(|axis| axis.0)), |axis| axes[axis].1)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 pub(crate) use dtype::sealed::Element as RawElement;
 pub use dtype::{DType, Element};
-pub(crate) use layout::{Dims, Layout, MAX_RANK, broadcast_shapes, check_shape, collapse};
+pub(crate) use layout::{
+    Dims, Layout, MAX_RANK, broadcast_shapes, check_shape, collapse, collapse_by_strides,
+};
 
 use crate::runtime::{
     Arg, Argument, Buffer, Context, DeviceValue, Resource, Span, Storage, sealed, transfer,
@@ -61,6 +63,35 @@ impl Tensor {
         check_len("Tensor::from_slice", shape.as_ref(), items.len())?;
         let tensor = Self::allocate("Tensor::from_slice", context, shape.as_ref(), T::DTYPE)?;
         transfer::upload(bytemuck::cast_slice(items), tensor.span())?;
+        Ok(tensor)
+    }
+
+    /// A tensor of `dtype` with a copy of `bytes`, which need no alignment.
+    ///
+    /// The elements are in row-major order and the host's byte order. As a `bool`, any byte but 0
+    /// is true.
+    pub fn from_bytes(
+        context: &Context,
+        bytes: &[u8],
+        shape: impl AsRef<[usize]>,
+        dtype: DType,
+    ) -> Result<Self> {
+        const NAME: &str = "Tensor::from_bytes";
+        let (shape, len) = (shape.as_ref(), bytes.len());
+        if len % dtype.size() != 0 {
+            let reason = format!("{len} bytes are no whole number of {dtype}, for {shape:?}");
+            return Err(Error::invalid(NAME, reason));
+        }
+        check_len(NAME, shape, len / dtype.size())?;
+        if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+            return Self::from_slice(
+                context,
+                &Vec::from_iter(bytes.iter().map(|&b| b != 0)),
+                shape,
+            );
+        }
+        let tensor = Self::allocate(NAME, context, shape, dtype)?;
+        transfer::upload(bytes, tensor.span())?;
         Ok(tensor)
     }
 
@@ -160,11 +191,19 @@ impl Tensor {
         Self { storage: self.storage.clone(), dtype: self.dtype, layout }
     }
 
-    /// The low (0) or high (1) words of an `i64` tensor.
-    pub(crate) fn word(&self, which: usize) -> Self {
-        let strides = self.strides().iter().map(|stride| 2 * stride).collect();
-        let layout = Layout { strides, offset: 2 * self.offset() + which, ..self.layout.clone() };
-        Self { storage: self.storage.clone(), dtype: DType::U32, layout }
+    /// Whether the two have each element in the same bytes.
+    pub(crate) fn is_same_view(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.storage, &other.storage)
+            && self.dtype.size() == other.dtype.size()
+            && self.layout == other.layout
+    }
+
+    /// The bytes of the elements, if there are `len` of them side by side in row-major order.
+    pub(crate) fn contiguous_span(&self, len: usize) -> Option<Span<'_>> {
+        let follows = |next, (size, stride)| (stride == next || size == 1).then_some(next * size);
+        let size = self.dtype.size() as u64;
+        (len > 0 && self.layout.axes().rev().try_fold(1, follows)? == len)
+            .then(|| self.storage.span(self.layout.offset as u64 * size, len as u64 * size))
     }
 
     /// The bytes from the first element to the last.

@@ -1,34 +1,51 @@
-//! Short element-wise programs, and their launch over broadcast, strided operands.
-
-use std::borrow::Cow;
+//! Short element-wise programs, and their launch.
 
 use smallvec::SmallVec;
 
+use super::walk::{self, Walk};
+use crate::ops::transpose::Transposition;
 use crate::ops::{local_size, raw_type_code, type_code};
 use crate::runtime::kernels::{self, codes};
 use crate::runtime::{Arg, Grid, WORK_PER_BYTE};
-use crate::tensor::{DType, Dims, MAX_RANK, Tensor, broadcast_shapes, collapse};
+use crate::tensor::{DType, Dims, Tensor, broadcast_shapes};
 use crate::{Error, Result};
 
-const MAX_INPUTS: usize = codes::MAX_INPUTS as usize;
-const MAX_STEPS: usize = codes::MAX_STEPS as usize;
-/// The elements that one invocation computes.
-const LANES: usize = 4;
-/// The words of the shader's table that fit in the push constants.
-const TABLE_WORDS: usize = 19;
-/// A step has at most two scalars, and an axis a size and a stride for each operand.
-const MAX_TABLE_WORDS: usize = 2 * MAX_STEPS + MAX_RANK * (2 + MAX_INPUTS);
+pub(super) const MAX_INPUTS: usize = codes::MAX_INPUTS as usize;
+pub(super) const MAX_STEPS: usize = codes::MAX_STEPS as usize;
+/// The words of the general kernel's table that fit in the push constants.
+const TABLE_WORDS: usize = 15;
+/// The most inputs, and the most words of scalars, that the plain kernel takes.
+const PLAIN_OPERANDS: usize = 2;
+/// From this many elements, a pass that transposes an input costs less than reading across it.
+const WORTH_TRANSPOSING: usize = 1 << 18;
+/// About the multiply-adds in a costly step.
+const WORK_PER_STEP: u64 = 32;
 
 /// An input, a scalar, or the result of a step.
 #[derive(Clone, Copy)]
 pub(crate) struct Value(u32);
 
+impl Value {
+    /// The element's place in a contiguous target, as a `u32`.
+    pub const INDEX: Self = Self(codes::ELEMENT_INDEX);
+}
+
 /// One dispatch's worth of element-wise steps. Its builders stay within the shader's maxima.
+///
+/// Its result is that of its last step. One without steps moves the bits of an input or a scalar.
 pub(crate) struct Program<'a> {
     name: &'static str,
     inputs: SmallVec<[&'a Tensor; MAX_INPUTS]>,
-    scalars: SmallVec<[u32; 4]>,
+    scalars: SmallVec<[u32; 16]>,
     steps: SmallVec<[u32; MAX_STEPS]>,
+}
+
+fn step_type(dtype: DType) -> u32 {
+    if dtype == DType::Bool { codes::STEP_BOOL } else { type_code(dtype) }
+}
+
+fn encode_step(op: u32, step_type: u32, [a, b, c]: [u32; 3]) -> u32 {
+    op | step_type << 7 | a << 11 | b << 18 | c << 25
 }
 
 impl<'a> Program<'a> {
@@ -41,181 +58,195 @@ impl<'a> Program<'a> {
         Value(self.inputs.len() as u32 - 1)
     }
 
-    /// `value` as a scalar of `dtype`. Beside `f16` it keeps `f32`'s precision.
-    pub fn scalar(&mut self, value: f64, dtype: DType) -> Result<Value> {
-        let whole = |min: f64, max: f64| {
-            (value.fract() == 0.0 && (min..=max).contains(&value)).then_some(value as i64 as u32)
-        };
-        let bits = match dtype {
-            DType::F32 | DType::F16 | DType::BF16 => Some((value as f32).to_bits()),
-            DType::I8 => whole(i8::MIN.into(), i8::MAX.into()),
-            DType::I64 => None,
-            DType::I32 => whole(i32::MIN.into(), i32::MAX.into()),
-            DType::U32 => whole(0.0, u32::MAX.into()),
-            DType::U8 => whole(0.0, u8::MAX.into()),
-            DType::Bool => whole(0.0, 1.0),
-        };
-        let misfit = || Error::invalid(self.name, format!("{value} is not a value of {dtype}"));
-        self.scalars.push(bits.ok_or_else(misfit)?);
-        Ok(Value(codes::FIRST_SCALAR + self.scalars.len() as u32 - 1))
-    }
-
-    /// The element with these `bytes` as a scalar.
-    pub fn scalar_bits(&mut self, bytes: &[u8], dtype: DType) -> Value {
-        self.scalars.push(match dtype {
-            DType::F16 => bytemuck::pod_read_unaligned::<half::f16>(bytes).to_f32().to_bits(),
-            DType::BF16 => bytemuck::pod_read_unaligned::<half::bf16>(bytes).to_f32().to_bits(),
-            _ => bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte)),
-        });
-        Value(codes::FIRST_SCALAR + self.scalars.len() as u32 - 1)
+    /// A scalar for steps on `dtype`, which read every float as an `f32`.
+    pub fn scalar(&mut self, bits: u64, dtype: DType) -> Value {
+        let value = Value(codes::FIRST_SCALAR + self.scalars.len() as u32);
+        self.scalars.push(bits as u32);
+        if dtype == DType::I64 {
+            self.scalars.push((bits >> 32) as u32);
+        }
+        value
     }
 
     /// Applies one of `codes::OP_*` to up to three `operands`, which it reads as `dtype`.
     pub fn step(&mut self, op: u32, dtype: DType, operands: &[Value]) -> Value {
-        let kind = match dtype {
-            DType::F32 | DType::F16 | DType::BF16 => codes::KIND_FLOAT,
-            DType::I64 | DType::I32 | DType::I8 => codes::KIND_INT,
-            DType::U32 | DType::U8 | DType::Bool => codes::KIND_UINT,
-        };
         // Places that the step ignores repeat its last operand, so that they name a set register.
-        let [a, b, c] = [0, 1, 2].map(|i| operands[i.min(operands.len() - 1)].0);
-        self.steps.push(op | kind << 6 | a << 8 | b << 16 | c << 24);
-        Value(codes::MAX_INPUTS + self.steps.len() as u32 - 1)
+        let operands = [0, 1, 2].map(|i| operands[i.min(operands.len() - 1)].0);
+        self.push(encode_step(op, step_type(dtype), operands))
     }
 
-    /// The shape that all inputs and `start` broadcast to.
-    fn shape(&self, start: &[usize]) -> Result<Dims> {
-        let mut shape = Dims::from_slice(start);
-        for other in self.inputs.iter().map(|input| input.shape()).filter(|&other| other != start) {
-            shape = broadcast_shapes(&shape, other).ok_or_else(|| {
-                let reason = format!("shapes do not broadcast: {:?} and {other:?}", &shape[..]);
-                Error::invalid(self.name, reason)
-            })?;
-        }
-        Ok(shape)
+    pub fn cast(&mut self, value: Value, from: DType, to: DType) -> Value {
+        self.push(encode_step(codes::OP_CAST, step_type(from), [value.0, value.0, step_type(to)]))
+    }
+
+    fn push(&mut self, step: u32) -> Value {
+        self.steps.push(step);
+        Value(codes::MAX_INPUTS + self.steps.len() as u32 - 1)
     }
 
     /// Computes `result` into a new tensor. The program has at least one input.
     pub fn evaluate(&self, result: Value, dtype: DType) -> Result<Tensor> {
-        let first = self.inputs[0];
-        let target =
-            Tensor::allocate(self.name, first.context(), &self.shape(first.shape())?, dtype)?;
+        let (first, mut wider) = (self.inputs[0], None::<Dims>);
+        for other in &self.inputs[1..] {
+            let shape = wider.as_deref().unwrap_or(first.shape());
+            if !shape.iter().eq(other.shape()) {
+                wider = Some(broadcast(self.name, shape, other.shape())?);
+            }
+        }
+        let shape = wider.as_deref().unwrap_or(first.shape());
+        let target = Tensor::allocate(self.name, first.context(), shape, dtype)?;
         self.launch(&self.inputs, result, &target)?;
         Ok(target)
     }
 
     /// Computes `result` into `target`, as if all inputs were read before anything is written.
     pub fn assign(&self, result: Value, target: &Tensor) -> Result<()> {
-        let shape = self.shape(target.shape())?;
-        if shape[..] != *target.shape() {
-            let reason =
-                format!("the result is {:?}, and the target {:?}", &shape[..], target.shape());
-            return Err(Error::invalid(self.name, reason));
+        check_target(self.name, self.inputs.iter().map(|input| input.shape()), target)?;
+        // An element that is read and written by the same invocation needs no copy.
+        let is_overwritten =
+            |input: &Tensor| input.span().overlaps(&target.span()) && !input.is_same_view(target);
+        if self.inputs.iter().any(|input| is_overwritten(input)) {
+            let copies = copies(&self.inputs, is_overwritten)?;
+            return self.launch(&Vec::from_iter(&copies), result, target);
         }
-        if target.layout().repeats_elements() {
-            let reason =
-                format!("the target is a broadcast view, with strides {:?}", target.strides());
-            return Err(Error::invalid(self.name, reason));
-        }
-        let mut inputs = SmallVec::<[_; MAX_INPUTS]>::new();
-        for &input in &self.inputs {
-            // An element that is read and written by the same invocation needs no copy.
-            let in_step =
-                input.layout() == target.layout() && input.dtype().size() == target.dtype().size();
-            let hazard = !in_step && input.span().overlaps(&target.span());
-            inputs.push(if hazard { Cow::Owned(input.duplicate()?) } else { Cow::Borrowed(input) });
-        }
-        self.launch(
-            &inputs.iter().map(|input| &**input).collect::<SmallVec<[_; MAX_INPUTS]>>(),
-            result,
-            target,
-        )
+        self.launch(&self.inputs, result, target)
     }
 
-    /// Copies `i64` as its two words, which is all that a program can do with it.
-    fn copy_wide(&self, inputs: &[&Tensor], target: &Tensor) -> Result<()> {
-        let ([source], true) = (inputs, self.steps.is_empty()) else {
-            return Err(Error::unsupported(self.name, "it does not take i64"));
-        };
-        super::check_alike(self.name, source, target)?;
-        (0..2).try_for_each(|word| self.launch(&[&source.word(word)], Value(0), &target.word(word)))
+    /// How the kernel is to load and store each type.
+    fn type_code(&self, dtype: DType) -> u32 {
+        if self.steps.is_empty() { raw_type_code(dtype) } else { type_code(dtype) }
+    }
+
+    fn step_at(&self, i: usize, result: Value) -> u32 {
+        match self.steps.get(i) {
+            None if i == 0 => encode_step(codes::OP_COPY, 0, [result.0; 3]),
+            step => step.copied().unwrap_or(0),
+        }
+    }
+
+    fn grid(&self, inputs: &[&Tensor], target: &Tensor, count: usize, lanes: usize) -> Grid {
+        let bytes = inputs.iter().fold(target.dtype().size(), |sum, x| sum + x.dtype().size());
+        let later_steps = self.steps.len().saturating_sub(1) as u64;
+        let work = bytes as u64 * WORK_PER_BYTE + later_steps * WORK_PER_STEP;
+        let grid = Grid::linear(self.name, count, local_size(target.context()));
+        Grid { tile: [lanes as u32, 1, 1], work: count as u64 * work, ..grid }
     }
 
     fn launch(&self, inputs: &[&Tensor], result: Value, target: &Tensor) -> Result<()> {
-        if inputs.iter().chain([&target]).any(|tensor| tensor.dtype() == DType::I64) {
-            return self.copy_wide(inputs, target);
+        let small = self.steps.len() <= 1 && inputs.len().max(self.scalars.len()) <= PLAIN_OPERANDS;
+        if small && let Some(outcome) = self.launch_plain(inputs, result, target) {
+            return outcome;
         }
-        let mut operands = [target; MAX_INPUTS + 1];
-        operands[1..=inputs.len()].copy_from_slice(inputs);
-        let operands = &operands[..=inputs.len()];
-        let (context, count) = (target.context(), target.len());
-        let mut axes = SmallVec::new();
-        // Most operands are whole and contiguous, and then there is nothing to collapse.
-        if !operands.iter().all(|operand| operand.len() == count && operand.is_contiguous()) {
-            axes = collapse::<{ MAX_INPUTS + 1 }>(target.shape(), |axis| {
-                let back = target.rank() - 1 - axis;
-                std::array::from_fn(|i| {
-                    operands.get(i).map_or(0, |o| o.layout().broadcast_stride(back))
-                })
-            });
+        let count = target.len();
+        if count >= WORTH_TRANSPOSING && target.is_contiguous() {
+            let lies_across = |input: &Tensor| {
+                input.shape() == target.shape()
+                    && !input.layout().repeats_elements()
+                    && Transposition::of(input, target.layout()).is_some()
+            };
+            if inputs.iter().any(|input| lies_across(input)) {
+                return self.launch(&Vec::from_iter(&copies(inputs, lies_across)?), result, target);
+            }
         }
-        if axes.is_empty() {
-            axes.push((count, [1; MAX_INPUTS + 1]));
-        }
-        let (inner_size, inner_strides) = axes[0];
-        let loads_by_vector = |i: usize| {
-            let rows_aligned = axes[1..].iter().all(|axis| axis.1[i] % LANES == 0);
-            inner_strides[i] == 1 && rows_aligned && operands[i].is_aligned(LANES)
-        };
-        let vectors = (axes.len() == 1 || inner_size % LANES == 0)
-            && (0..operands.len()).all(|i| inner_strides[i] == 0 || loads_by_vector(i));
+        self.launch_general(inputs, result, target)
+    }
 
-        let words = self.scalars.len() + axes.len() * (1 + operands.len());
-        let mut table = [0; MAX_TABLE_WORDS];
-        let (scalars, entries) = table.split_at_mut(self.scalars.len());
-        scalars.copy_from_slice(&self.scalars);
-        for (entry, (size, strides)) in entries.chunks_mut(1 + operands.len()).zip(&axes) {
-            entry[0] = *size as u32;
-            entry[1..].iter_mut().zip(strides).for_each(|(word, &stride)| *word = stride as u32);
-        }
-        let spilled = words > TABLE_WORDS;
-
-        let moves_bits =
-            self.steps.is_empty() && matches!(inputs, [only] if only.dtype() == target.dtype());
-        let code = if moves_bits { raw_type_code } else { type_code };
-        let input_type = |i: usize| {
-            let repeats = if vectors && inner_strides[i + 1] == 0 { codes::REPEATS } else { 0 };
-            inputs.get(i).map_or(0, |input| code(input.dtype()) | repeats)
+    /// `None` unless all tensors are contiguous, aligned and of one length.
+    fn launch_plain(
+        &self,
+        inputs: &[&Tensor],
+        result: Value,
+        target: &Tensor,
+    ) -> Option<Result<()>> {
+        let (count, lanes) = (target.len(), walk::most_lanes(inputs, target));
+        let packed = |tensor| {
+            Tensor::contiguous_span(tensor, count).filter(|span| {
+                span.address() & (walk::pack_alignment(tensor.dtype(), lanes) - 1) == 0
+            })
         };
+        let mut form = self.type_code(target.dtype()) | (inputs.len() << 12 | lanes << 16) as u32;
+        let mut args = [Arg::Unused; PLAIN_OPERANDS];
+        for (i, (arg, &input)) in args.iter_mut().zip(inputs).enumerate() {
+            *arg = Arg::Buffer { span: packed(input)?, writes: false };
+            form |= self.type_code(input.dtype()) << (4 * i + 4);
+        }
+        let kernel = kernels::ElementwisePlain {
+            step: self.step_at(0, result),
+            form,
+            target: Arg::Buffer { span: packed(target)?, writes: true },
+            input0: args[0],
+            input1: args[1],
+            count: count as u32,
+            scalars: [0, 1].map(|i| self.scalars.get(i).copied().unwrap_or(0)),
+        };
+        Some(kernel.launch(target.context(), self.grid(inputs, target, count, lanes)))
+    }
+
+    fn launch_general(&self, inputs: &[&Tensor], result: Value, target: &Tensor) -> Result<()> {
+        let count = target.len();
+        let mut table = walk::Table::from_slice(&self.scalars);
+        let Walk { lanes, rank, mut forms } = Walk::plan(inputs, target, &mut table);
+        for (form, tensor) in forms.iter_mut().zip([&target].into_iter().chain(inputs)) {
+            *form |= self.type_code(tensor.dtype());
+        }
+        let spilled = table.len() > TABLE_WORDS;
+        let counts = [inputs.len(), self.steps.len().max(1), rank, self.scalars.len()];
         let input = |i: usize| inputs.get(i).map_or(Arg::Unused, |input| input.input());
-        let bytes: usize = operands.iter().map(|operand| operand.dtype().size()).sum();
-        let grid = Grid::linear(self.name, count, local_size(context))
-            .with_work(count as u64 * bytes as u64 * WORK_PER_BYTE);
+        // Any scalar is read as two words.
+        table.push(0);
         kernels::Elementwise {
-            lanes: LANES as u32,
-            vectors,
-            rank: axes.len() as u32,
+            lanes: lanes as u32,
+            counts: u32::from_le_bytes(counts.map(|count| count as u8)),
             spilled,
-            input_count: inputs.len() as u32,
-            scalar_count: self.scalars.len() as u32,
-            step_count: self.steps.len() as u32,
-            result: result.0,
-            output_type: code(target.dtype()),
-            input_types: std::array::from_fn(input_type),
-            steps: std::array::from_fn(|i| self.steps.get(i).copied().unwrap_or(0)),
+            forms,
+            steps: std::array::from_fn(|i| self.step_at(i, result)),
             target: target.output(),
             input0: input(0),
             input1: input(1),
             input2: input(2),
             input3: input(3),
+            input4: input(4),
+            input5: input(5),
             spilled_table: if spilled {
-                Arg::Block(bytemuck::cast_slice(&table[..words]))
+                Arg::Block(bytemuck::cast_slice(&table))
             } else {
                 Arg::Unused
             },
             count: count as u32,
-            table: std::array::from_fn::<_, TABLE_WORDS, _>(|i| table[i]),
+            table: std::array::from_fn::<_, TABLE_WORDS, _>(|i| table.get(i).copied().unwrap_or(0)),
         }
-        .launch(context, Grid { tile: [LANES as u32, 1, 1], ..grid })
+        .launch(target.context(), self.grid(inputs, target, count, lanes))
     }
+}
+
+/// The `inputs`, with contiguous copies in place of those that `need` one.
+fn copies(inputs: &[&Tensor], need: impl Fn(&Tensor) -> bool) -> Result<Vec<Tensor>> {
+    inputs.iter().map(|&x| if need(x) { x.duplicate() } else { Ok(x.clone()) }).collect()
+}
+
+pub(super) fn broadcast(operation: &str, a: &[usize], b: &[usize]) -> Result<Dims> {
+    broadcast_shapes(a, b).ok_or_else(|| {
+        Error::invalid(operation, format!("shapes do not broadcast: {a:?} and {b:?}"))
+    })
+}
+
+/// An error unless a result of all these `shapes` can be written into `target`.
+pub(crate) fn check_target<'s>(
+    operation: &str,
+    shapes: impl IntoIterator<Item = &'s [usize]>,
+    target: &Tensor,
+) -> Result<()> {
+    for shape in shapes.into_iter().filter(|&shape| !shape.iter().eq(target.shape())) {
+        let result = broadcast(operation, target.shape(), shape)?;
+        if result[..] != *target.shape() {
+            let reason =
+                format!("the result is {:?}, and the target {:?}", &result[..], target.shape());
+            return Err(Error::invalid(operation, reason));
+        }
+    }
+    if target.layout().repeats_elements() {
+        let reason = format!("the target is a broadcast view, with strides {:?}", target.strides());
+        return Err(Error::invalid(operation, reason));
+    }
+    Ok(())
 }

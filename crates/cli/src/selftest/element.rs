@@ -4,8 +4,10 @@
 
 use vkiln::{Context, DType, Element, Result, Tensor, bf16, f16};
 
-pub const ALL: [DType; 6] =
-    [DType::F32, DType::F16, DType::I32, DType::U32, DType::U8, DType::Bool];
+pub const ALL: [DType; 9] = {
+    use DType::*;
+    [F32, F16, BF16, I64, I32, U32, I8, U8, Bool]
+};
 
 /// The bits of the value of `dtype` that is nearest to `value`.
 ///

@@ -183,7 +183,6 @@ fn refusals(table: &mut Table) {
     table.refuses("shapes", shapes, |x| x[0].add(&x[1]), "[2, 3] and [2]");
     table.refuses("types", pair(F32, F16), |x| x[0].add(&x[1]), "types differ");
     table.refuses("add-of-bool", pair(Bool, Bool), |x| x[0].add(&x[1]), "it takes numbers");
-    table.refuses("pow-of-integers", pair(I32, I32), |x| x[0].pow(&x[1]), "it takes floats");
     table.refuses("condition", pair(F32, U8), |x| x[0].where_else(&x[1], 0), "not bool");
     for (dtype, number) in [(I32, 0.5), (I32, f64::NAN), (U32, -1.0), (U8, 256.0), (Bool, 2.0)] {
         let (name, input) = (format!("{number}-as-{dtype}"), random(dtype, [3]));

@@ -1,0 +1,66 @@
+// A pack is LANES neighbouring elements, as the 1, 2, 4 or 8 words that hold them. Its address and
+// its index are multiples of its size. Only a tensor's last pack can be partial.
+
+struct Pack { uint words[8]; };
+
+uint pack_words(uint type) { return LANES * size_of(type) / 4; }
+
+void set_quad(inout Pack pack, uint at, uvec4 quad) {
+    pack.words[at] = quad.x, pack.words[at + 1] = quad.y, pack.words[at + 2] = quad.z, pack.words[at + 3] = quad.w;
+}
+
+uvec4 quad_of(Pack pack, uint at) {
+    return uvec4(pack.words[at], pack.words[at + 1], pack.words[at + 2], pack.words[at + 3]);
+}
+
+void load_pack(uvec2 address, uint type, uint index, inout Pack pack) {
+    uint words = pack_words(type), at = index / LANES;
+    if (words == 1) pack.words[0] = In(address).words[at];
+    if (words == 2) set_quad(pack, 0, Pairs(address).items[at].xyxy);
+    if (words >= 4) set_quad(pack, 0, Quads(address).items[at * (words / 4)]);
+    if (words == 8) set_quad(pack, 4, Quads(address).items[2 * at + 1]);
+}
+
+void store_pack(uvec2 address, uint type, uint index, Pack pack) {
+    uint words = pack_words(type), at = index / LANES;
+    if (words == 1) Out(address).words[at] = pack.words[0];
+    if (words == 2) Pairs(address).items[at] = quad_of(pack, 0).xy;
+    if (words >= 4) Quads(address).items[at * (words / 4)] = quad_of(pack, 0);
+    if (words == 8) Quads(address).items[2 * at + 1] = quad_of(pack, 4);
+}
+
+// The same for a pack of only `count` elements. No word past them is touched.
+void load_partial_pack(uvec2 address, uint type, uint index, uint count, inout Pack pack) {
+    uint first = index / LANES * pack_words(type), last = (count * size_of(type) - 1) / 4;
+    UNROLLED(i, min(LANES * 2, 8)) {
+        if (i < pack_words(type)) pack.words[i] = In(address).words[first + min(i, last)];
+    }
+}
+
+void store_partial_pack(uvec2 address, uint type, uint index, uint count, Pack pack) {
+    uint first = index / LANES * pack_words(type), bytes = count * size_of(type), rest = 0;
+    UNROLLED(i, pack_words(type)) {
+        if (i < bytes / 4) Out(address).words[first + i] = pack.words[i];
+        if (i == bytes / 4) rest = pack.words[i];
+    }
+    if (size_of(type) < 4 && bytes % 4 != 0) {
+        uint mask = (1u << bytes % 4 * 8) - 1;
+        atomicAnd(Out(address).words[first + bytes / 4], ~mask);
+        atomicOr(Out(address).words[first + bytes / 4], rest & mask);
+    }
+}
+
+uvec2 unpack(Pack pack, uint type, uint lane) {
+    uint size = size_of(type), at = lane * size / 4 % 8, word = pack.words[at];
+    if (size == 2) word = lane % 2 == 0 ? widen_pair(type, word).x : widen_pair(type, word).y;
+    if (size == 1) word = widen(type, bitfieldExtract(word, int(lane % 4 * 8), 8));
+    return uvec2(word, size == 8 ? pack.words[at | 1] : 0);
+}
+
+// Whether packHalf2x16 rounds ties to even, overflows to infinity and keeps subnormals. Vulkan
+// leaves that open, but where it does, one instruction stands for two dozen. The grid is flat, so
+// the id is 0; it makes the device answer, and not the compiler.
+bool packs_halves_exactly() {
+    vec4 probes = uintBitsToFloat(uvec4(0x3f801000, 0xbf803000u, 0x477ff000, 0x33c00000) + gl_WorkGroupID.z);
+    return packHalf2x16(probes.xy) == 0xbc023c00u && packHalf2x16(probes.zw) == 0x00027c00;
+}
