@@ -36,7 +36,7 @@ mod vk;
 
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
-pub use ops::{Activation, Axes, Epilogue, Generator, Operand};
+pub use ops::{Activation, Axes, Epilogue, Generator, Norm, Operand};
 pub use ops::{ConvOptions, PerAxis};
 pub use ops::{Expr, Scalar};
 pub use runtime::{

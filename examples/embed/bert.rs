@@ -76,7 +76,7 @@ impl Norm {
     }
 
     fn forward(&self, x: &Tensor) -> vkiln::Result<Tensor> {
-        x.layer_norm(Some(&self.weight), Some(&self.bias), self.epsilon)
+        x.layer_norm(-1, vkiln::Norm::new(self.epsilon).weight(&self.weight).bias(&self.bias))
     }
 }
 

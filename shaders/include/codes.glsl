@@ -33,8 +33,36 @@ const uint ADDS_RESIDUAL = 128;
 const uint FAULT_GATHER_INDEX = 1;
 
 const uint REDUCE_SUM = 0;
-const uint REDUCE_MAX = 1;
-const uint REDUCE_MIN = 2;
+const uint REDUCE_PRODUCT = 1;
+const uint REDUCE_EXTREME = 2;
+const uint REDUCE_INDEX = 3;
+const uint REDUCE_ANY = 4;
+const uint REDUCE_MOMENTS = 5;
+const uint REDUCE_EXPONENTIALS = 6;
+
+// What one load of a reduction brings: an element, four of one line, one each of four neighbouring
+// lines, or an earlier pass's state.
+const uint READ_ELEMENT = 0;
+const uint READ_ALONG = 1;
+const uint READ_ACROSS = 2;
+const uint READ_STATE = 3;
+
+// What a reduction writes. A pair is a centre and a spread, for normalising.
+const uint WRITE_STATE = 0;
+const uint WRITE_RESULT = 1;
+const uint WRITE_PAIR = 2;
+const uint WRITE_LOG_PAIR = 3;
+
+const uint NORM_SOFTMAX = 0;
+const uint NORM_LOG_SOFTMAX = 1;
+const uint NORM_STANDARD = 2;
+const uint NORM_RMS = 3;
+
+// How four neighbouring elements find their values in a table: one for all, an aligned run of four,
+// or each its own.
+const uint LOOK_UP_ONE = 0;
+const uint LOOK_UP_RUN = 1;
+const uint LOOK_UP_EACH = 2;
 
 const uint RANDOM_UNIFORM = 0;
 const uint RANDOM_NORMAL = 1;

@@ -19,6 +19,7 @@ mod window;
 pub use conv::ConvOptions;
 pub use elementwise::{Expr, Operand, Scalar};
 pub use epilogue::{Activation, Epilogue};
+pub use norm::Norm;
 pub use random::Generator;
 pub use reduce::Axes;
 pub use window::PerAxis;
@@ -30,8 +31,13 @@ use crate::{Error, Result};
 
 /// The workgroup size of kernels that do not choose their own.
 fn local_size(context: &Context) -> u32 {
+    if allows_local_size(context, 256) { 256 } else { 128 }
+}
+
+fn allows_local_size(context: &Context, invocations: u32) -> bool {
     let limits = context.limits();
-    if limits.max_invocations.min(limits.max_local_size[0]) >= 256 { 256 } else { 128 }
+    invocations <= limits.max_invocations.min(limits.max_local_size[0])
+        && invocations <= limits.max_subgroups.saturating_mul(limits.subgroup_size)
 }
 
 /// How shaders name a type.

@@ -43,6 +43,8 @@ pub struct Limits {
     pub device_memory: u64,
     /// Invocations in a subgroup.
     pub subgroup_size: u32,
+    /// Subgroups in one workgroup of a kernel that uses subgroup operations.
+    pub max_subgroups: u32,
 }
 
 impl Limits {
@@ -178,6 +180,11 @@ impl Capabilities {
                 max_allocation: v11.max_memory_allocation_size.min(v13.max_buffer_size),
                 device_memory: own_heaps.map(|heap| heap.size).max().unwrap_or(0),
                 subgroup_size: v11.subgroup_size,
+                // A device that cannot be asked for a subgroup size has no limit of its own.
+                max_subgroups: match v13.max_compute_workgroup_subgroups {
+                    0 => core.max_compute_work_group_invocations / v11.subgroup_size.max(1),
+                    most => most,
+                },
             },
             matrix_shapes: if features.contains(Features::COOPERATIVE_MATRIX) {
                 matrix_shapes(instance, device)

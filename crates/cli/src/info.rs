@@ -82,6 +82,7 @@ fn limit_rows(limits: &Limits) -> Vec<(&'static str, Value, String)> {
         device_memory bytes;
         max_allocation bytes;
         subgroup_size count;
+        max_subgroups count;
         max_workgroups by_axis;
         max_local_size by_axis;
         max_invocations count;

@@ -131,7 +131,6 @@ impl Case {
     }
 
     /// Runs this on every kernel that tuning could choose for it, and not on the default alone.
-    #[allow(dead_code)]
     pub fn on_each_kernel(&mut self) -> &mut Self {
         self.each_kernel = true;
         self

@@ -11,9 +11,11 @@ mod gather;
 mod in_place;
 mod layout;
 mod matmul;
+mod moments;
 mod norm;
 mod random;
 mod reduce;
+mod softmax;
 mod unary;
 mod window;
 
@@ -25,9 +27,11 @@ type Family = (&'static str, fn(&mut Table));
 const FAMILIES: &[Family] = &[
     ("matmul", matmul::cases),
     ("conv", conv::cases),
-    ("softmax", norm::softmax_cases),
+    ("softmax", softmax::cases),
     ("layer-norm", norm::layer_norm_cases),
+    ("channel-norm", norm::channel_cases),
     ("reduce", reduce::cases),
+    ("moments", moments::cases),
     ("layout", layout::cases),
     ("in-place", in_place::cases),
     ("copy", copy::cases),

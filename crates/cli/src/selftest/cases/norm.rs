@@ -1,188 +1,254 @@
-//! Softmax and layer norm.
+//! Layer, RMS, group and batch norm.
 
-use vkiln::DType::{self, F16, F32, I32};
+use vkiln::DType::{self, BF16, F16, F32, I32};
+use vkiln::Norm;
 
-use super::reduce::mean;
+use super::moments::moments;
+use super::reduce::{mean, reduce};
+use super::softmax::{WIDE, layouts, wide_row};
 use super::unary::RSQRT_ULPS;
 use crate::selftest::array::Array;
-use crate::selftest::case::{Case, Table};
-use crate::selftest::expected::{Approx, DIVISION_ULPS, Expected, ULP, exp_ulps, sum_ulps};
+use crate::selftest::case::{Case, Table, Tensors};
+use crate::selftest::expected::{Approx, DIVISION_ULPS, Expected, ULP, sum_ulps};
 use crate::selftest::input::{Input, random};
 
 const EPSILON: f32 = 1e-5;
-const INF: f64 = f64::INFINITY;
+const CHANNELS_LAST: &[usize] = &[0, 2, 3, 1];
 
-const SHAPES: [(&str, &[usize]); 10] = [
-    ("no-rows", &[0, 5]),
-    ("width-0", &[3, 0]),
-    ("width-1", &[3, 1]),
-    ("width-3", &[3]),
-    ("width-5", &[301, 5]),
-    ("width-64", &[2, 19, 64]),
-    ("width-301", &[37, 301]),
-    ("width-1024", &[5, 1024]),
-    ("width-4096", &[3, 4096]),
-    ("width-100000", &[100_000]),
-];
+/// Which of a case's inputs 1, 2 and 3 are passed as the weight, the bias and the residual.
+#[derive(Clone, Copy)]
+struct Uses([bool; 3]);
 
-/// One invocation walks at most 4,096 elements of a row, and wider rows are composed from
-/// reductions. Workgroups have 256 invocations, or 128 under the least limits.
-const WIDE: [(&str, DType, usize); 4] = [
-    ("widest-for-128", F16, 128 * 4096),
-    ("widest-for-256", F32, 256 * 4096),
-    ("too-wide-f32", F32, 256 * 4096 + 1),
-    ("too-wide-f16", F16, 256 * 4096 + 1),
-];
+const PLAIN: Uses = Uses([false; 3]);
+const AFFINE: Uses = Uses([true, true, false]);
+const EVERYTHING: Uses = Uses([true; 3]);
 
-/// A row whose last element weighs so much that no result is right without it.
-fn wide_row(dtype: DType, width: usize, last: f64) -> Input {
-    random(dtype, [1, width]).repeating(1009).with(width - 1, last)
-}
-
-/// Inputs of every plain shape and kind of view.
-fn layouts(dtype: DType) -> impl Iterator<Item = (&'static str, Input, usize)> {
-    let matrix = || random(dtype, [9, 36]);
-    let views = [
-        ("unaligned", matrix().unaligned(), 36),
-        ("transposed", matrix().transposed(), 36),
-        ("sliced", matrix().sliced(1), 36),
-        ("broadcast", random(dtype, [1, 36]).broadcast_to([3, 36]).unaligned(), 36),
-    ];
-    let plain = SHAPES.map(|(name, shape)| (name, random(dtype, shape), shape[shape.len() - 1]));
-    plain.into_iter().chain(views)
-}
-
-fn softmax(x: &Array, axis: isize) -> Expected {
-    let (axis, last) = (x.axis(axis), x.shape.len() - 1);
-    let (lines, mut items) = (x.transpose(axis, last), Vec::with_capacity(x.items.len()));
-    for row in lines.rows() {
-        // From a finite peak, so that a row of nothing but -∞ gives zeros, as documented.
-        let peak = row.iter().copied().fold(f64::MIN, f64::max);
-        // The subtraction rounds too, and that error is magnified by the distance from the peak.
-        let power = |&x: &f64| ((x - peak).exp(), 1.25 * exp_ulps(x - peak));
-        let powers: Vec<_> = row.iter().map(power).collect();
-        let (sum, ulps) = powers.iter().fold((0.0, 0.0), |s, p| (s.0 + p.0, s.1 + p.0 * p.1));
-        let sum = if sum == 0.0 { 1.0 } else { sum };
-        let shared = ulps / sum + sum_ulps(row.len()) + DIVISION_ULPS + 0.5;
-        items
-            .extend(powers.iter().map(|&(power, ulps)| Approx::within(power / sum, ulps + shared)));
+impl Uses {
+    fn on_device<'a>(self, x: &'a Tensors) -> Norm<'a> {
+        let input = |i: usize| self.0[i - 1].then(|| &x[i]);
+        Norm::new(EPSILON).weight(input(1)).bias(input(2)).residual(input(3))
     }
-    Array { dtype: x.dtype, shape: lines.shape, items }.transpose(axis, last)
-}
 
-fn add_softmax<'a>(table: &'a mut Table, name: String, input: Input, axis: isize) -> &'a mut Case {
-    table.computes(name, [input], move |x| x[0].softmax(axis), move |x| softmax(&x[0], axis))
-}
-
-pub fn softmax_cases(table: &mut Table) {
-    for (name, dtype, width) in WIDE {
-        add_softmax(table, format!("{name}/random"), wide_row(dtype, width, 14.0), -1);
-        if name == "too-wide-f32" {
-            let closed = random(dtype, [width]).between(-1e39, -1e39).repeating(1);
-            add_softmax(table, format!("{name}/closed"), closed, -1);
+    /// The input with its residual.
+    fn summed(self, x: &[Array]) -> Array {
+        match self.0[2] {
+            true => x[0].zip(&x[3], x[0].dtype, |a, b| f64::from(a as f32 + b as f32)),
+            false => x[0].clone(),
         }
     }
-    for dtype in [F32, F16] {
-        let name = |detail| format!("{dtype}/{detail}");
-        for (detail, input, _) in layouts(dtype) {
-            add_softmax(table, name(detail), input, -1).also_split(detail == "width-301");
-        }
-        add_softmax(table, name("first-axis"), random(dtype, [35, 6]), 0);
-        add_softmax(table, name("middle-axis"), random(dtype, [3, 7, 5]), 1);
-        let rows = |width| random(dtype, [3, width]);
-        let values = [
-            ("spread", rows(300).between(-60.0, 60.0)),
-            ("large", rows(300).between(10_000.0, 10_020.0)),
-            ("very-negative", rows(300).between(-60_000.0, -59_900.0)),
-            ("first-tile-closed", rows(3000).starting_with(&[-INF; 2999])),
-            ("closed-row", rows(300).starting_with(&[-INF; 300])),
-            ("closed-row-of-one", rows(1).with(1, -INF)),
-            ("nan-stays-in-its-row", rows(5).with(7, f64::NAN)),
-            ("infinity-stays-in-its-row", rows(5).with(7, INF)),
-        ];
-        for (detail, input) in values {
-            add_softmax(table, name(detail), input, -1);
-        }
-    }
-    table.refuses("integers", [random(I32, [3])], |x| x[0].softmax(0), "it takes floats");
-    table.refuses("rank-0", [random(F32, [])], |x| x[0].softmax(-1), "has no axis -1");
-}
 
-fn layer_norm(x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Expected {
-    let mut items = Vec::with_capacity(x.items.len());
-    for row in x.rows() {
-        let mean = mean(row);
-        let squares: f64 = row.iter().map(|x| (x - mean.value) * (x - mean.value)).sum();
-        let variance = squares / row.len() as f64 + f64::from(EPSILON);
-        // A mean that is off adds its error's square to the variance, and a root halves an error.
-        let variance_ulps =
-            sum_ulps(row.len()) + DIVISION_ULPS + 2.0 + mean.slack.powi(2) / variance / ULP;
-        let (scale, ulps) = (variance.sqrt().recip(), variance_ulps / 2.0 + RSQRT_ULPS + 1.5);
-        items.extend(row.iter().enumerate().map(|(i, x)| {
-            let factor = scale * weight.map_or(1.0, |weight| weight.items[i]);
+    /// `summed` normalised. `statistics` broadcast to it, and so do the factors once they have
+    /// `trailing` more axes.
+    fn on_host(
+        self,
+        x: &[Array],
+        summed: &Array,
+        statistics: &Array<(Approx, Approx)>,
+        trailing: usize,
+    ) -> Expected {
+        let factor = |i: usize, absent: f64| match self.0[i - 1] {
+            true => x[i].clone().reshape(&[&x[i].shape[..], &vec![1; trailing]].concat()),
+            false => Array::new(F32, &[], [absent]),
+        };
+        let factors = factor(1, 1.0).zip(&factor(2, 0.0), F32, |weight, bias| (weight, bias));
+        let pairs = summed.zip(statistics, F32, |x, statistics| (x, statistics));
+        pairs.zip(&factors, summed.dtype, |(x, (mean, variance)), (weight, bias)| {
+            let spread = variance.value + f64::from(EPSILON);
+            // A root halves an error.
+            let ulps = (variance.slack / spread / ULP + 0.5) / 2.0 + RSQRT_ULPS + 1.5;
+            let factor = weight / spread.sqrt();
             let scaled = (x - mean.value) * factor;
-            let value = scaled + bias.map_or(0.0, |bias| bias.items[i]);
-            let rounding = (ulps * scaled.abs() + 0.5 * value.abs()) * ULP;
-            Approx { value, slack: rounding + mean.slack * factor.abs() }
-        }));
+            let rounding = (ulps * scaled.abs() + 0.5 * (scaled + bias).abs()) * ULP;
+            Approx {
+                value: scaled + bias,
+                slack: rounding + mean.slack * factor.abs() + f64::MIN_POSITIVE,
+            }
+        })
     }
-    Array { dtype: x.dtype, shape: x.shape.clone(), items }
 }
 
-/// The inputs are the rows, a weight and a bias. The flags say which of the last two are passed.
+/// A row's mean and variance, whether they are summed directly or come from running moments.
+fn row_statistics(row: &[f64], rms: bool) -> (Approx, Approx) {
+    let (running, variance) = moments(row, 0);
+    let ulps = sum_ulps(row.len()) + DIVISION_ULPS + 1.5;
+    if rms {
+        let square = Approx::within(variance.value + running.value.powi(2), ulps);
+        let slack = variance.slack + 2.0 * running.value.abs() * running.slack;
+        return (Approx::exact(0.0), square.or_off_by(slack));
+    }
+    let mean = Approx { slack: mean(row).slack.max(running.slack), ..running };
+    // A mean that is off adds its error's square to the variance.
+    (mean, variance.or_off_by(mean.slack.powi(2)))
+}
+
 fn add_layer_norm<'a>(
     table: &'a mut Table,
     name: String,
-    inputs: [Input; 3],
-    [weight, bias]: [bool; 2],
+    inputs: impl Into<Vec<Input>>,
+    (axis, rms): (isize, bool),
+    uses: Uses,
 ) -> &'a mut Case {
     table.computes(
         name,
         inputs,
-        move |x| x[0].layer_norm(weight.then_some(&x[1]), bias.then_some(&x[2]), EPSILON),
-        move |x| layer_norm(&x[0], weight.then_some(&x[1]), bias.then_some(&x[2])),
+        move |x| match rms {
+            true => x[0].rms_norm(axis, uses.on_device(x)),
+            false => x[0].layer_norm(axis, uses.on_device(x)),
+        },
+        move |x| {
+            let (summed, axes) = (uses.summed(x), Vec::from_iter(axis..0));
+            let statistics = reduce(&summed, &axes, F32, |row| row_statistics(row, rms));
+            let shape = [&statistics.shape[..], &vec![1; axes.len()]].concat();
+            uses.on_host(x, &summed, &statistics.reshape(&shape), 0)
+        },
     )
 }
 
 pub fn layer_norm_cases(table: &mut Table) {
-    for (name, dtype, width) in WIDE {
-        let affine = name == "too-wide-f16" || name == "widest-for-256";
-        let factor = || random(dtype, [if affine { width } else { 0 }]).repeating(1013);
-        let inputs = [wide_row(dtype, width, 2000.0), factor(), factor()];
-        add_layer_norm(table, format!("{name}/random"), inputs, [affine; 2]);
-    }
+    const ROWS: (isize, bool) = (-1, false);
+    let with_factors =
+        |input, dtype, width| [input, random(dtype, [width]), random(dtype, [width])];
     for dtype in [F32, F16] {
         let name = |detail| format!("{dtype}/{detail}");
-        let with_factors = |input, width| [input, random(dtype, [width]), random(dtype, [width])];
         for (detail, input, width) in layouts(dtype) {
-            add_layer_norm(table, name(detail), with_factors(input, width), [true; 2])
-                .also_split(detail == "width-301");
+            add_layer_norm(table, name(detail), with_factors(input, dtype, width), ROWS, AFFINE)
+                .also_split(matches!(detail, "width-301" | "width-50257"));
         }
-        let rows = || random(dtype, [3, 256]);
+        let rows = || random(dtype, [3, 64]);
         let values = [
-            ("plain", rows(), [false, false]),
-            ("weight-only", rows(), [true, false]),
-            ("bias-only", rows(), [false, true]),
-            ("large-offset", rows().between(999.0, 1001.0), [false, false]),
-            ("squares-past-f16", rows().between(-60_000.0, 60_000.0), [false, false]),
-            ("variance-below-epsilon", rows().between(-1e-3, 1e-3), [false, false]),
-            ("constant", rows().whole(3, 3), [true, true]),
-            ("nan-stays-in-its-row", rows().with(300, f64::NAN), [true, true]),
+            ("large-offset", rows().between(9999.0, 10_001.0)),
+            ("squares-past-f16", rows().between(-60_000.0, 60_000.0)),
+            ("variance-below-epsilon", rows().between(-1e-3, 1e-3)),
+            ("constant", rows().whole(3, 3)),
+            ("nan-stays-in-its-row", rows().with(70, f64::NAN)),
         ];
-        for (detail, input, factors) in values {
-            add_layer_norm(table, name(detail), with_factors(input, 256), factors);
+        for (detail, input) in values {
+            add_layer_norm(table, name(detail), with_factors(input, dtype, 64), ROWS, AFFINE);
         }
-        let views = [rows(), random(dtype, [256]).strided(), random(dtype, [256]).unaligned()];
-        add_layer_norm(table, name("factors-are-views"), views, [true; 2]);
+        let views = [rows(), random(dtype, [64]).strided(), random(dtype, [64]).unaligned()];
+        add_layer_norm(table, name("factors-are-views"), views, ROWS, AFFINE);
     }
+
+    let name = |detail: &str| format!("options/{detail}");
+    add_layer_norm(table, name("wide"), [wide_row(F32, 2000.0)], ROWS, PLAIN);
+    let inputs = with_factors(wide_row(F16, 2000.0), F16, WIDE);
+    add_layer_norm(table, name("wide-affine"), inputs, ROWS, AFFINE);
+    for (detail, uses) in
+        [("plain", [false; 3]), ("weight", [true, false, false]), ("bias", [false, true, false])]
+    {
+        let inputs = with_factors(random(BF16, [3, 384]), F32, 384);
+        add_layer_norm(table, name(detail), inputs, ROWS, Uses(uses));
+    }
+    let inputs = [random(F32, [3, 4, 16]), random(F32, [4, 16]), random(F32, [16])];
+    add_layer_norm(table, name("two-axes"), inputs, (-2, false), AFFINE);
+    for width in [7, 384, 40_001] {
+        let residual = random(F16, if width == 384 { [1, width] } else { [5, width] });
+        let inputs = [&with_factors(random(F16, [5, width]), F16, width)[..], &[residual]].concat();
+        add_layer_norm(table, name(&format!("residual-{width}")), inputs.clone(), ROWS, EVERYTHING);
+        add_layer_norm(
+            table,
+            name(&format!("rms-{width}")),
+            inputs,
+            (-1, true),
+            Uses([true, false, true]),
+        );
+    }
+    let inputs = with_factors(random(F32, [5, 384]), F32, 384);
+    add_layer_norm(table, "each-kernel/384".into(), inputs, ROWS, AFFINE).on_each_kernel();
+
     let refusals = [
-        ("weight-shape", random(F32, [2]), "must be [3]"),
-        ("weight-type", random(F16, [3]), "types differ"),
+        ("weight-shape", random(F32, [2]), AFFINE, "must broadcast to [3]"),
+        ("factor-types", random(F16, [3]), AFFINE, "types differ"),
+        ("integer-weight", random(I32, [3]), Uses([true, false, false]), "takes floats"),
+        ("residual-shape", random(F32, [3]), EVERYTHING, "the residual for [2, 3]"),
     ];
-    for (name, weight, message) in refusals {
-        let inputs = [random(F32, [2, 3]), weight];
-        table.refuses(name, inputs, |x| x[0].layer_norm(Some(&x[1]), None, EPSILON), message);
+    for (name, weight, uses, message) in refusals {
+        let inputs = [random(F32, [2, 3]), weight, random(F32, [3]), random(F32, [3, 3])];
+        table.refuses(name, inputs, move |x| x[0].layer_norm(-1, uses.on_device(x)), message);
     }
-    let integers = [random(I32, [3])];
-    table.refuses("integers", integers, |x| x[0].layer_norm(None, None, EPSILON), "takes floats");
+    let vector = |dtype| [random(dtype, [3])];
+    table.refuses(
+        "integers",
+        vector(I32),
+        |x| x[0].layer_norm(0, Norm::new(EPSILON)),
+        "takes floats",
+    );
+    table.refuses("axis", vector(F32), |x| x[0].rms_norm(1, Norm::new(EPSILON)), "has no axis 1");
+    table.refuses("epsilon", vector(F32), |x| x[0].rms_norm(0, Norm::new(f32::NAN)), "epsilon");
+}
+
+fn group_norm(x: &[Array], groups: usize, uses: Uses) -> Expected {
+    let summed = uses.summed(x);
+    let (shape, area) = (&summed.shape, summed.shape[2..].iter().product::<usize>());
+    let grouped = summed.clone().reshape(&[shape[0], groups, shape[1] / groups * area]);
+    let statistics =
+        reduce(&grouped, &[2], F32, |group| moments(group, 0)).reshape(&[shape[0], groups, 1]);
+    uses.on_host(x, &summed, &statistics.broadcast(&grouped.shape).reshape(shape), shape.len() - 2)
+}
+
+fn add_channel_cases(table: &mut Table, name: String, input: Input, dtype: DType, uses: Uses) {
+    let channel = || random(dtype, [12]);
+    let inputs =
+        [input.clone(), channel(), channel(), input, channel(), channel().between(0.0, 3.0)];
+    for groups in [1, 4, 12] {
+        table.computes(
+            format!("{name}-{groups}-groups"),
+            inputs.clone(),
+            move |x| x[0].group_norm(groups, uses.on_device(x)),
+            move |x| group_norm(x, groups, uses),
+        );
+    }
+    table.computes(
+        format!("{name}-batch"),
+        inputs.clone(),
+        move |x| x[0].batch_norm(&x[4], &x[5], uses.on_device(x)),
+        move |x| {
+            let trailing = x[0].shape.len() - 2;
+            let given = x[4]
+                .zip(&x[5], F32, |mean, variance| (Approx::exact(mean), Approx::exact(variance)));
+            uses.on_host(x, &uses.summed(x), &given.reshape(&[12, 1, 1][..=trailing]), trailing)
+        },
+    );
+    for (detail, which) in [("mean", 0), ("variance", 1)] {
+        table.computes(
+            format!("{name}-batch-{detail}"),
+            &inputs[..1],
+            move |x| x[0].batch_statistics().map(|pair| <[_; 2]>::from(pair)[which].clone()),
+            move |x| {
+                let axes = Vec::from_iter((0..x[0].shape.len() as isize).filter(|&axis| axis != 1));
+                reduce(&x[0], &axes, F32, |line| <[_; 2]>::from(moments(line, 0))[which])
+            },
+        );
+    }
+}
+
+pub fn channel_cases(table: &mut Table) {
+    let images = |dtype, side: usize| random(dtype, [3, 12, side, side]);
+    let inputs = [
+        ("f32/odd", images(F32, 7), AFFINE),
+        ("f32/aligned", images(F32, 18), AFFINE),
+        ("f32/unaligned", images(F32, 7).unaligned(), AFFINE),
+        ("f32/sliced", images(F32, 7).sliced(1), AFFINE),
+        ("f32/large-offset", images(F32, 7).between(9999.0, 10_001.0), AFFINE),
+        ("f32/channels-last", images(F32, 19).stored_as(CHANNELS_LAST), AFFINE),
+        ("f32/vectors", random(F32, [50, 12]), AFFINE),
+        ("f32/no-samples", random(F32, [0, 12, 3]), AFFINE),
+        ("f16/plain", images(F16, 7), PLAIN),
+        ("f16/channels-last-residual", images(F16, 7).stored_as(CHANNELS_LAST), EVERYTHING),
+    ];
+    for (name, input, uses) in inputs {
+        add_channel_cases(table, name.into(), input, F32, uses);
+    }
+    add_channel_cases(table, "f16/narrow-tables".into(), images(F16, 4), F16, AFFINE);
+
+    let (plain, inputs) = (|| Norm::new(EPSILON), || [random(F32, [2, 6]), random(F32, [5])]);
+    table.refuses("groups", inputs(), move |x| x[0].group_norm(4, plain()), "4 equal groups");
+    table.refuses("no-groups", inputs(), move |x| x[0].group_norm(0, plain()), "0 equal groups");
+    table.refuses("rank-1", inputs(), |x| x[1].batch_statistics(), "[batch, channels, ...]");
+    table.refuses(
+        "mean",
+        inputs(),
+        move |x| x[0].batch_norm(&x[1], &x[1], plain()),
+        "the mean for [2, 6]",
+    );
 }

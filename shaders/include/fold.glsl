@@ -1,0 +1,21 @@
+// The associative operations that reductions and scans share: sums, products and extremes, on two
+// words of which only i64 uses the second. An extreme is held as its key.
+
+uvec2 fold_identity(uint operation, uint type) {
+    if (operation != REDUCE_PRODUCT) return uvec2(0);
+    return uvec2(kind_of(type) == KIND_FLOAT ? floatBitsToUint(1.0) : 1, 0);
+}
+
+uvec2 fold(uint operation, uint type, uvec2 a, uvec2 b) {
+    if (operation == REDUCE_EXTREME) return outranks(type, b, a) ? b : a;
+    bool adds = operation == REDUCE_SUM;
+    if (kind_of(type) == KIND_FLOAT) {
+        float x = uintBitsToFloat(a.x), y = uintBitsToFloat(b.x);
+        return uvec2(floatBitsToUint(adds ? x + y : x * y), 0);
+    }
+    if (type != TYPE_I64) return uvec2(adds ? a.x + b.x : a.x * b.x, 0);
+    uint low, carry;
+    if (adds) low = uaddCarry(a.x, b.x, carry);
+    else umulExtended(a.x, b.x, carry, low);
+    return uvec2(low, carry + (adds ? a.y + b.y : a.x * b.y + a.y * b.x));
+}
