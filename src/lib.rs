@@ -39,6 +39,7 @@ pub use half::{bf16, f16};
 pub use ops::{Activation, Axes, Epilogue, Generator, Norm, Operand};
 pub use ops::{ConvOptions, PerAxis};
 pub use ops::{Expr, Scalar};
+pub use ops::{Scan, SortOrder};
 pub use runtime::{
     Buffer, Constant, Context, ContextConfig, DeviceValue, Dispatch, Event, GpuFuture, Graph,
     Image, Kernel, KernelBuilder, KernelTotal, LabelGuard, MemoryStats, Params, PinnedBuffer,

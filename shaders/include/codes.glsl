@@ -64,6 +64,9 @@ const uint LOOK_UP_ONE = 0;
 const uint LOOK_UP_RUN = 1;
 const uint LOOK_UP_EACH = 2;
 
+// The entries that one invocation of a sort holds.
+const uint SORT_ITEMS = 8;
+
 const uint RANDOM_UNIFORM = 0;
 const uint RANDOM_NORMAL = 1;
 const uint RANDOM_BERNOULLI = 2;

@@ -14,8 +14,5 @@ uvec2 fold(uint operation, uint type, uvec2 a, uvec2 b) {
         return uvec2(floatBitsToUint(adds ? x + y : x * y), 0);
     }
     if (type != TYPE_I64) return uvec2(adds ? a.x + b.x : a.x * b.x, 0);
-    uint low, carry;
-    if (adds) low = uaddCarry(a.x, b.x, carry);
-    else umulExtended(a.x, b.x, carry, low);
-    return uvec2(low, carry + (adds ? a.y + b.y : a.x * b.y + a.y * b.x));
+    return adds ? wide_add(a, b) : wide_mul(a, b);
 }

@@ -7,6 +7,7 @@
 #include "include/prelude.glsl"
 #include "include/elements.glsl"
 #include "include/math.glsl"
+#include "include/wide.glsl"
 #include "include/order.glsl"
 #include "include/fold.glsl"
 #include "include/reductions.glsl"

@@ -12,6 +12,8 @@ mod matmul;
 mod norm;
 mod random;
 mod reduce;
+mod scan;
+mod sort;
 mod transpose;
 mod tuning;
 mod window;
@@ -22,6 +24,8 @@ pub use epilogue::{Activation, Epilogue};
 pub use norm::Norm;
 pub use random::Generator;
 pub use reduce::Axes;
+pub use scan::Scan;
+pub use sort::SortOrder;
 pub use window::PerAxis;
 
 use crate::runtime::Context;

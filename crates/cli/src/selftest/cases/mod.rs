@@ -15,7 +15,9 @@ mod moments;
 mod norm;
 mod random;
 mod reduce;
+mod scan;
 mod softmax;
+mod sort;
 mod unary;
 mod window;
 
@@ -32,6 +34,8 @@ const FAMILIES: &[Family] = &[
     ("channel-norm", norm::channel_cases),
     ("reduce", reduce::cases),
     ("moments", moments::cases),
+    ("scan", scan::cases),
+    ("sort", sort::cases),
     ("layout", layout::cases),
     ("in-place", in_place::cases),
     ("copy", copy::cases),
