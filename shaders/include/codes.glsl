@@ -31,6 +31,37 @@ const uint ADDS_RESIDUAL = 128;
 
 // What a kernel can report through the fault word.
 const uint FAULT_GATHER_INDEX = 1;
+const uint FAULT_GATHER_ELEMENTS_INDEX = 2;
+const uint FAULT_GATHER_ND_INDEX = 3;
+const uint FAULT_SCATTER_INDEX = 4;
+const uint FAULT_SCATTER_ELEMENTS_INDEX = 5;
+const uint FAULT_SCATTER_ND_INDEX = 6;
+const uint FAULT_SCATTER_CONTENTION = 7;
+
+// What a scatter does with an update, and the stages in which it does so.
+const uint COMBINE_REPLACE = 0;
+const uint COMBINE_ADD = 1;
+const uint COMBINE_MUL = 2;
+const uint COMBINE_MIN = 3;
+const uint COMBINE_MAX = 4;
+const uint SCATTER_STORE = 0;
+const uint SCATTER_OPEN = 1;
+const uint SCATTER_MERGE = 2;
+const uint SCATTER_CLOSE = 3;
+
+// How a coordinate of a result leads to one of its source.
+const uint REMAP_CONSTANT = 0;
+const uint REMAP_REFLECT = 1;
+const uint REMAP_EDGE = 2;
+const uint REMAP_WRAP = 3;
+const uint REMAP_FLIP = 4;
+const uint REMAP_UPPER = 5;
+const uint REMAP_LOWER = 6;
+
+const uint RESIZE_NEAREST = 0;
+const uint RESIZE_LINEAR = 1;
+const uint RESIZE_CUBIC = 2;
+const uint RESIZE_LANCZOS = 3;
 
 const uint REDUCE_SUM = 0;
 const uint REDUCE_PRODUCT = 1;

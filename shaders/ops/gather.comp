@@ -1,30 +1,46 @@
 #version 460
-// target[outer, pick, inner] = source[outer, indices[pick], inner], on contiguous tensors.
-// One invocation moves one element. An index out of range reads nothing, gives 0 and is reported.
+// Every form of gather. One invocation moves LANES units of the contiguous target. An index out of
+// range gives 0 and is reported.
 //
 // variant narrow: NARROW
 #include "include/prelude.glsl"
-#include "include/elements.glsl"
 
 layout(local_size_x_id = 0) in;
-layout(constant_id = 1) const uint ELEMENT_TYPE = TYPE_U32;
-// Signed indices count from the end when they are negative.
-layout(constant_id = 2) const bool SIGNED_INDICES = true;
+layout(constant_id = 1) const uint LANES = 4;
+layout(constant_id = 2) const uint UNIT_BYTES = 4;
+layout(constant_id = 3) const uint INDEX_TYPE = TYPE_I32;
+layout(constant_id = 4) const uint RANK = 1;
+layout(constant_id = 5) const uint DEPTH = 1;
+layout(constant_id = 6) const bool SPILLED = false;
 layout(push_constant) uniform Arguments {
+    // Its first unit has to exist, since it is read in place of any that does not.
     In source;
     In indices;
     Out target;
     Out fault;
-    uint count, picks, len, inner;
+    In spilled_table;
+    uint count, fault_code;
+    uint table[20];
 };
 
+#include "include/elements.glsl"
+#include "include/wide.glsl"
+#include "include/units.glsl"
+#include "include/picks.glsl"
+
 void main() {
-    uint id = gl_GlobalInvocationID.x;
-    if (id >= count) return;
-    uint line = id / inner, index = indices.words[line % picks];
-    if (SIGNED_INDICES && int(index) < 0) index += len;
-    uint value = 0;
-    if (index < len) value = load(uvec2(source), ELEMENT_TYPE, (line / picks * len + index) * inner + id % inner);
-    else fault.words[0] = FAULT_GATHER_INDEX;
-    store(uvec2(target), ELEMENT_TYPE, id, value);
+    uvec4 values[LANES];
+    bool all_in_range = true;
+    // Without branches, so that all the lanes' loads are in flight together.
+    UNROLLED(lane, LANES) {
+        Pick found = pick(min(item_of(gl_WorkGroupID.x, LANES, lane), count - 1));
+        uvec4 value = load_unit(uvec2(source), UNIT_BYTES, found.place);
+        values[lane] = found.in_range ? value : uvec4(0);
+        all_in_range = all_in_range && found.in_range;
+    }
+    UNROLLED(lane, LANES) {
+        uint item = item_of(gl_WorkGroupID.x, LANES, lane);
+        if (item < count) store_unit(uvec2(target), UNIT_BYTES, item, values[lane]);
+    }
+    if (!all_in_range) fault.words[0] = fault_code;
 }

@@ -7,23 +7,27 @@ mod elementwise;
 #[allow(dead_code)]
 mod epilogue;
 mod fill;
-mod gather;
+mod index;
 mod matmul;
 mod norm;
 mod random;
 mod reduce;
+mod resize;
 mod scan;
 mod sort;
 mod transpose;
 mod tuning;
+mod walk;
 mod window;
 
 pub use conv::ConvOptions;
 pub use elementwise::{Expr, Operand, Scalar};
 pub use epilogue::{Activation, Epilogue};
+pub use index::{Combine, PadMode};
 pub use norm::Norm;
 pub use random::Generator;
 pub use reduce::Axes;
+pub use resize::{Coordinates, Resize, Rounding};
 pub use scan::Scan;
 pub use sort::SortOrder;
 pub use window::PerAxis;

@@ -149,6 +149,16 @@ impl Core {
         let reason = match word.swap(0, Ordering::AcqRel) {
             0 => return Ok(()),
             codes::FAULT_GATHER_INDEX => "gather: an index is out of range".into(),
+            codes::FAULT_GATHER_ELEMENTS_INDEX => {
+                "gather_elements: an index is out of range".into()
+            }
+            codes::FAULT_GATHER_ND_INDEX => "gather_nd: an index is out of range".into(),
+            codes::FAULT_SCATTER_INDEX => "scatter: an index is out of range".into(),
+            codes::FAULT_SCATTER_ELEMENTS_INDEX => {
+                "scatter_elements: an index is out of range".into()
+            }
+            codes::FAULT_SCATTER_ND_INDEX => "scatter_nd: an index is out of range".into(),
+            codes::FAULT_SCATTER_CONTENTION => "scatter: an update never got its turn".into(),
             other => format!("fault {other}"),
         };
         Err(Error::Kernel { reason })

@@ -83,9 +83,20 @@ impl Layout {
             })
     }
 
-    /// Whether two indices name one element. Only broadcasting makes such views.
+    /// Whether two indices may name one element, as broadcasting and overlapping windows bring
+    /// about. Axes that interleave without ever meeting count too, and only windows have those.
     pub fn repeats_elements(&self) -> bool {
-        self.len() > 0 && self.axes().any(|(size, stride)| size > 1 && stride == 0)
+        if self.is_contiguous() {
+            return false;
+        }
+        let mut axes: SmallVec<[_; MAX_RANK]> = self.axes().filter(|axis| axis.0 > 1).collect();
+        axes.sort_unstable_by_key(|axis| axis.1);
+        let mut reach = 0;
+        axes.into_iter().any(|(size, stride)| {
+            let inner = reach;
+            reach += (size - 1) * stride;
+            stride <= inner
+        })
     }
 
     /// The stride along the `back`-th axis from the end of a shape that this is broadcast to.
@@ -171,6 +182,16 @@ mod tests {
     fn collapsing_merges_only_what_all_operands_allow() {
         let strides = |axis: usize| [[12, 12, 4, 1][axis], [0, 0, 0, 1][axis]];
         assert_eq!(collapse(&[2, 1, 3, 4], strides)[..], [(4, [1, 1]), (6, [4, 0])]);
+    }
+
+    #[test]
+    fn only_broadcasts_and_overlapping_windows_repeat() {
+        assert!(layout(&[2, 3], &[0, 1]).repeats_elements());
+        assert!(layout(&[4, 3], &[2, 1]).repeats_elements());
+        assert!(layout(&[2, 2, 2], &[1, 2, 3]).repeats_elements());
+        assert!(!layout(&[3, 2], &[2, 5]).repeats_elements());
+        assert!(!layout(&[1, 3], &[0, 2]).repeats_elements());
+        assert!(!layout(&[0, 3], &[1, 0]).repeats_elements());
     }
 
     #[test]

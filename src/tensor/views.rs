@@ -1,6 +1,6 @@
 //! Views: the same storage under another layout, at no cost on the device.
 
-use std::ops::RangeBounds;
+use std::ops::{Range, RangeBounds};
 
 use super::{Dims, Layout, Tensor, broadcast_shapes, check_len, check_shape, resolve_axis};
 use crate::runtime::bounds;
@@ -60,14 +60,58 @@ impl Tensor {
 
     /// A view of a range of one axis.
     pub fn slice(&self, axis: isize, range: impl RangeBounds<usize>) -> Result<Tensor> {
-        let axis = self.axis("slice", axis)?;
+        let (axis, range) = self.range_of("slice", axis, range)?;
+        Ok(self.stepped(axis, range, 1))
+    }
+
+    /// `axis` counted from the start and `range` within it, or an error that names `operation`.
+    pub(crate) fn range_of(
+        &self,
+        operation: &str,
+        axis: isize,
+        range: impl RangeBounds<usize>,
+    ) -> Result<(usize, Range<usize>)> {
+        let axis = self.axis(operation, axis)?;
         let (start, end) = bounds(range, self.shape()[axis]).map_err(|e| {
-            Error::invalid("slice", format!("{e}, axis {axis} of {:?}", self.shape()))
+            Error::invalid(operation, format!("{e}, axis {axis} of {:?}", self.shape()))
         })?;
+        Ok((axis, start..end))
+    }
+
+    /// A view of every `step`-th index of a range that lies within `axis`.
+    pub(crate) fn stepped(&self, axis: usize, range: Range<usize>, step: usize) -> Tensor {
         let mut layout = self.layout.clone();
-        layout.shape[axis] = end - start;
-        layout.offset += start * layout.strides[axis];
-        Ok(self.with_layout(layout))
+        layout.shape[axis] = range.len().div_ceil(step);
+        layout.offset += range.start * layout.strides[axis];
+        // A step that is never taken may be of any size.
+        if layout.shape[axis] > 1 {
+            layout.strides[axis] *= step;
+        }
+        self.with_layout(layout)
+    }
+
+    /// A view of the windows of `size` elements that start `step` apart along `axis`. That axis
+    /// then counts the windows, and a new last axis runs through each.
+    ///
+    /// Windows that overlap cannot be written to.
+    ///
+    /// ```
+    /// let x = vkiln::Tensor::from_slice(&vkiln::context()?, &[1, 2, 3, 4, 5, 6], [6])?;
+    /// assert_eq!(x.unfold(0, 3, 2)?.to_vec::<i32>()?, [1, 2, 3, 3, 4, 5]);
+    /// # Ok::<(), vkiln::Error>(())
+    /// ```
+    pub fn unfold(&self, axis: isize, size: usize, step: usize) -> Result<Tensor> {
+        let (axis, shape) = (self.axis("unfold", axis)?, self.shape());
+        let Some(last_start) = shape[axis].checked_sub(size).filter(|_| step > 0) else {
+            let reason =
+                format!("axis {axis} of {shape:?} has no windows of size {size} and step {step}");
+            return Err(Error::invalid("unfold", reason));
+        };
+        let mut windows = self.stepped(axis, 0..last_start + 1, step);
+        windows.layout.shape.push(size);
+        windows.layout.strides.push(self.strides()[axis]);
+        check_shape(windows.shape()).map_err(|reason| Error::unsupported("unfold", reason))?;
+        Ok(windows)
     }
 
     /// A view without `axis`, whose size must be 1.
@@ -83,16 +127,17 @@ impl Tensor {
 
     /// A view with a new axis of size 1, at position `axis` of the result.
     pub fn unsqueeze(&self, axis: isize) -> Result<Tensor> {
+        self.with_new_axis("unsqueeze", axis)
+    }
+
+    pub(crate) fn with_new_axis(&self, operation: &str, axis: isize) -> Result<Tensor> {
         let position = resolve_axis(axis, self.rank() + 1).ok_or_else(|| {
-            Error::invalid(
-                "unsqueeze",
-                format!("{:?} has no place for an axis {axis}", self.shape()),
-            )
+            Error::invalid(operation, format!("{:?} has no place for an axis {axis}", self.shape()))
         })?;
         let mut layout = self.layout.clone();
         layout.shape.insert(position, 1);
         layout.strides.insert(position, 1);
-        check_shape(&layout.shape).map_err(|reason| Error::unsupported("unsqueeze", reason))?;
+        check_shape(&layout.shape).map_err(|reason| Error::unsupported(operation, reason))?;
         Ok(self.with_layout(layout))
     }
 

@@ -245,7 +245,10 @@ pub(crate) fn check_target<'s>(
         }
     }
     if target.layout().repeats_elements() {
-        let reason = format!("the target is a broadcast view, with strides {:?}", target.strides());
+        let reason = format!(
+            "the target is a broadcast view or overlaps itself, with strides {:?}",
+            target.strides()
+        );
         return Err(Error::invalid(operation, reason));
     }
     Ok(())

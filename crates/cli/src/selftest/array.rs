@@ -23,6 +23,13 @@ pub fn positions(shape: &[usize], strides: &[usize], offset: usize) -> Vec<usize
     })
 }
 
+/// Each element's coordinates, in row-major order.
+pub fn coordinates(shape: &[usize]) -> impl Iterator<Item = Vec<usize>> {
+    let strides = row_major_strides(shape);
+    let of = move |i: usize| shape.iter().zip(&strides).map(|(n, step)| i / step % n).collect();
+    (0..shape.iter().product()).map(of)
+}
+
 /// The shape that NumPy's rule gives for `shapes` that fit together.
 pub fn broadcast_shape(shapes: &[&[usize]]) -> Vec<usize> {
     let rank = shapes.iter().map(|shape| shape.len()).max().unwrap_or(0);
@@ -36,6 +43,15 @@ pub fn broadcast_shape(shapes: &[&[usize]]) -> Vec<usize> {
 impl<T: Copy> Array<T> {
     pub fn new(dtype: DType, shape: &[usize], items: impl IntoIterator<Item = T>) -> Self {
         Self { dtype, shape: shape.into(), items: items.into_iter().collect() }
+    }
+
+    pub fn from_fn(dtype: DType, shape: &[usize], item: impl Fn(&[usize]) -> T) -> Self {
+        Self::new(dtype, shape, coordinates(shape).map(|at| item(&at)))
+    }
+
+    /// Where the element with these coordinates is among the items.
+    pub fn position(&self, at: &[usize]) -> usize {
+        self.shape.iter().zip(at).fold(0, |position, (size, i)| position * size + i)
     }
 
     pub fn map<U: Copy>(&self, dtype: DType, function: impl Fn(T) -> U) -> Array<U> {

@@ -131,6 +131,14 @@ pub struct Placed {
 }
 
 impl Input {
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn shape(&self) -> Vec<usize> {
+        self.broadcast.as_ref().unwrap_or(&self.shape).clone()
+    }
+
     /// The same values on the host and on the device.
     pub fn place(&self, context: &Context, seed: u64) -> Result<(Array, Placed)> {
         let (dtype, values) = (self.dtype, self.values(seed));

@@ -1,71 +1,79 @@
-//! Picking along an axis by indices.
+//! Picking by indices.
 
-use vkiln::DType::{Bool, F16, F32, I32, U8, U32};
+use vkiln::DType::{BF16, Bool, F16, F32, I8, I32, I64, U8, U32};
+use vkiln::{Error, Tensor};
 
+use super::picks::{Form, Picking, layouts, signed, strays};
 use crate::selftest::array::Array;
-use crate::selftest::case::{Case, Table};
-use crate::selftest::expected::Expected;
-use crate::selftest::input::{Input, listed, random};
+use crate::selftest::case::{Case, Table, Tensors};
+use crate::selftest::input::{listed, random};
 
-fn reference(source: &Array, axis: isize, indices: &Array) -> Expected {
-    let axis = source.axis(axis);
-    let (before, len, after) =
-        (&source.shape[..axis], source.shape[axis], &source.shape[axis + 1..]);
-    let (inner, mut items) = (after.iter().product::<usize>(), Vec::new());
-    for outer in 0..before.iter().product() {
-        for &index in &indices.items {
-            let index = if index < 0.0 { index + len as f64 } else { index };
-            if (0.0..len as f64).contains(&index) {
-                items.extend(&source.items[(outer * len + index as usize) * inner..][..inner]);
-            } else {
-                items.extend(vec![0.0; inner]);
-            }
-        }
-    }
-    Array::new(source.dtype, &[before, &indices.shape, after].concat(), items).exactly()
-}
-
-fn add<'a>(table: &'a mut Table, name: String, axis: isize, inputs: [Input; 2]) -> &'a mut Case {
+fn add<'a>(table: &'a mut Table, prefix: &str, (name, form, x, indices): Picking) -> &'a mut Case {
     table.computes(
-        name,
-        inputs,
-        move |x| x[0].gather(axis, &x[1]),
-        move |x| reference(&x[0], axis, &x[1]),
+        format!("{prefix}{name}"),
+        [x, indices],
+        move |x| form.gather(&x[0], &x[1]),
+        move |x| {
+            let pick = |place: Option<usize>| place.map_or(0.0, |place| x[0].items[place]);
+            form.places(&x[0], &x[1]).map(x[0].dtype, pick).exactly()
+        },
     )
 }
 
 pub fn cases(table: &mut Table) {
-    for dtype in [F32, I32, U32, F16, U8, Bool] {
-        let name = |detail: &str| format!("{}-byte/{dtype}-{detail}", dtype.size());
-        let of = |shape: &[usize]| random(dtype, shape);
-        let signed = |shape: &[usize]| random(I32, shape).whole(-7, 6);
-        let in_range = [
-            ("middle", 1, [of(&[2, 7, 3]), signed(&[4, 5])]),
-            ("last", -1, [of(&[3, 7]).unaligned(), signed(&[5]).unaligned()]),
-            ("ends", 0, [of(&[7]), listed(I32, &[0.0, 6.0, -1.0, -7.0])]),
-            ("unsigned", 0, [of(&[7, 5]), random(U32, [3]).whole(0, 6)]),
-            ("rank-0-index", 0, [of(&[7, 3]), signed(&[])]),
-            ("views", 0, [of(&[7, 5]).transposed(), signed(&[3, 2]).transposed()]),
-            ("no-indices", 0, [of(&[7, 3]), signed(&[0])]),
-            ("empty-rows", 0, [of(&[7, 0]), signed(&[3])]),
-        ];
-        for (detail, axis, inputs) in in_range {
-            add(table, name(detail), axis, inputs);
-        }
-        add(table, name("rows"), 0, [of(&[7, 130]), signed(&[70])]).also_split(dtype == F16);
-
-        let out_of_range = [
-            ("past-the-end", [of(&[7, 3]), listed(I32, &[1.0, 7.0, 2.0])]),
-            ("before-the-start", [of(&[7, 3]), listed(I32, &[-8.0, 3.0])]),
-            ("far-out", [of(&[7, 3]), listed(I32, &[i32::MIN.into(), i32::MAX.into(), 0.0])]),
-            ("unsigned-far-out", [of(&[7, 3]), listed(U32, &[u32::MAX.into(), 6.0])]),
-            ("from-nothing", [of(&[0, 3]), listed(I32, &[0.0, -1.0])]),
-        ];
-        for (detail, inputs) in out_of_range {
-            add(table, name(detail), 0, inputs).faults();
-        }
+    for picking in layouts(F32) {
+        add(table, "layouts/", picking);
     }
-    let inputs = |indices| [random(F32, [3]), listed(indices, &[0.0])];
-    table.refuses("float-indices", inputs(F32), |x| x[0].gather(0, &x[1]), "i32 or u32");
-    table.refuses("axis", inputs(I32), |x| x[0].gather(1, &x[1]), "has no axis 1");
+    for picking in strays(F32) {
+        add(table, "layouts/stray-", picking).faults();
+    }
+    for dtype in [F32, I32, U32, F16, BF16, U8, I8, Bool, I64] {
+        let prefix = format!("{}-byte/{dtype}-", dtype.size());
+        // Rows that move in units of each size.
+        for (name, width) in [("odd", 7), ("rows", 130), ("fours", 12), ("whole-vectors", 48)] {
+            let picking = (name, Form::Slices(0), random(dtype, [7, width]), signed(I64, &[70]));
+            add(table, &prefix, picking).also_split(dtype == F16 && name == "rows");
+        }
+        add(table, &prefix, strays(dtype).swap_remove(0)).faults();
+    }
+    let rows = ("rows", Form::Slices(0), random(F32, [7, 48]), signed(I64, &[333]));
+    add(table, "each-kernel/", rows).on_each_kernel();
+    named_faults(table);
+
+    let inputs = |shape: &[usize]| [random(F32, [2, 3]), signed(I32, shape)];
+    let floats = [random(F32, [3]), listed(F32, &[0.0])];
+    table.refuses("float-indices", floats, |x| x[0].gather(0, &x[1]), "i32 or u32");
+    table.refuses("axis", inputs(&[1]), |x| x[0].gather(2, &x[1]), "has no axis 2");
+    table.refuses("rank-9", inputs(&[1; 8]), |x| x[0].gather(0, &x[1]), "more than 8 axes");
+    for (name, form, shape, message) in [
+        ("elements-rank", Form::Elements(0), &[2][..], "they need its rank"),
+        ("elements-longer", Form::Elements(0), &[2, 4], "only the picked axis may be longer"),
+        ("tuples-rank-0", Form::Tuples(0), &[], "a last axis"),
+        ("tuples-too-long", Form::Tuples(1), &[2, 2], "too few axes for tuples of 2"),
+        ("tuples-batch", Form::Tuples(1), &[3, 1], "share 1 batch axes"),
+        ("tuples-all-batch", Form::Tuples(usize::MAX), &[2, 1], "batch axes"),
+    ] {
+        table.refuses(name, inputs(shape), move |x| form.gather(&x[0], &x[1]), message);
+    }
+}
+
+/// The error of an index out of range says which operator met it.
+fn named_faults(table: &mut Table) {
+    let forms = [("", Form::Slices(0)), ("_elements", Form::Elements(0)), ("_nd", Form::Tuples(0))];
+    for (suffix, form) in forms {
+        let run = move |x: &Tensors| {
+            let is_named = |operator: &str, result: Tensor| {
+                let Err(error @ Error::Kernel { .. }) = result.to_vec::<f32>() else {
+                    return false;
+                };
+                error.to_string().contains(&format!("{operator}{suffix}: an index"))
+            };
+            let gathered = is_named("gather", form.gather(&x[0], &x[1])?);
+            let scattered = form.scatter([&x[0], &x[1], &x[2]], vkiln::Combine::Replace)?;
+            Tensor::from_slice(x.context, &[gathered, is_named("scatter", scattered)], [2])
+        };
+        let inputs = [random(F32, [3]), listed(I64, &[3.0]), random(F32, [])];
+        let both = |_: &[Array]| Array::new(Bool, &[2], [1.0; 2]).exactly();
+        table.computes(format!("named/gather{suffix}"), inputs, run, both);
+    }
 }

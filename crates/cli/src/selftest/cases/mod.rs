@@ -5,6 +5,7 @@
 
 mod binary;
 mod cast;
+mod concat;
 mod conv;
 mod copy;
 mod gather;
@@ -12,10 +13,16 @@ mod in_place;
 mod layout;
 mod matmul;
 mod moments;
+mod nonzero;
 mod norm;
+mod pad;
+mod picks;
 mod random;
 mod reduce;
+mod resize;
 mod scan;
+mod scatter;
+mod slice;
 mod softmax;
 mod sort;
 mod unary;
@@ -39,7 +46,13 @@ const FAMILIES: &[Family] = &[
     ("layout", layout::cases),
     ("in-place", in_place::cases),
     ("copy", copy::cases),
+    ("resize", resize::cases),
+    ("scatter", scatter::cases),
     ("gather", gather::cases),
+    ("pad", pad::cases),
+    ("concat", concat::cases),
+    ("slice", slice::cases),
+    ("nonzero", nonzero::cases),
     ("binary", binary::cases),
     ("unary", unary::cases),
     ("cast", cast::cases),

@@ -1,0 +1,31 @@
+// The walk that all forms of gather and scatter share. It goes through a dense tensor (the result or
+// the updates), and finds each item's indices and its place in the tensor that they pick from.
+//
+// The table has, for each axis from the innermost, its size, that size's reciprocal, and the strides
+// of the picked tensor, the indices and the dense tensor; then the length and stride of each of the
+// DEPTH picked axes; then, if there are several, the distance between the indices of one tuple.
+
+struct Pick {
+    // In the picked tensor; 0 if an index is out of range.
+    uint place;
+    uint dense;
+    bool in_range;
+};
+
+Pick pick(uint item) {
+    uvec3 at = uvec3(0);
+    UNROLLED(axis, RANK) {
+        uint entry = 5 * axis, coordinate = peel(item, WORD(entry), WORD(entry + 1), axis + 1 == RANK);
+        at += coordinate * uvec3(WORD(entry + 2), WORD(entry + 3), WORD(entry + 4));
+    }
+    bool in_range = true;
+    UNROLLED(i, DEPTH) {
+        uint entry = 5 * RANK + 2 * i, len = WORD(entry);
+        if (i > 0) at.y += WORD(5 * RANK + 2 * DEPTH);
+        uvec2 index = load_wide(uvec2(indices), INDEX_TYPE, at.y);
+        if (wide_is_negative(index)) index = wide_add(index, uvec2(len, 0));
+        in_range = in_range && index.y == 0 && index.x < len;
+        at.x += index.x * WORD(entry + 1);
+    }
+    return Pick(in_range ? at.x : 0, at.z, in_range);
+}
