@@ -10,6 +10,7 @@ mod fill;
 mod index;
 mod matmul;
 mod norm;
+mod order;
 mod random;
 mod reduce;
 mod resize;

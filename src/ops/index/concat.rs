@@ -4,12 +4,14 @@ use std::borrow::Borrow;
 
 use smallvec::{SmallVec, smallvec};
 
+use crate::ops::order::Order;
 use crate::ops::walk::{reciprocal, unit_len, with_best_lanes};
 use crate::ops::{check_alike, local_size};
 use crate::runtime::{Arg, Grid, WORK_PER_BYTE, kernels};
 use crate::tensor::{Dims, Tensor, collapse};
 use crate::{Error, Result};
 
+const STACK: &str = "stack";
 /// The parts whose addresses fit in one dispatch's push constants.
 const PARTS_AT_ONCE: usize = 14;
 /// The words at the start of the shader's table that say where the parts end.
@@ -18,6 +20,8 @@ const END_WORDS: usize = 16;
 /// Joining.
 impl Tensor {
     /// `parts` one after another along `axis`. Their types and other sizes have to be the same.
+    ///
+    /// Channels-last views of `[N, C, ...]` give a channels-last result.
     ///
     /// ```
     /// use vkiln::Tensor;
@@ -37,12 +41,12 @@ impl Tensor {
             let (first, part): (&Tensor, &Tensor) = (parts[0].borrow(), part.borrow());
             if part.shape() != first.shape() {
                 let reason = format!("shapes differ: {:?} and {:?}", first.shape(), part.shape());
-                return Err(Error::invalid("stack", reason));
+                return Err(Error::invalid(STACK, reason));
             }
-            part.with_new_axis("stack", axis)
+            part.with_new_axis(STACK, axis)
         });
         let raised = raised.collect::<Result<SmallVec<[_; 4]>>>()?;
-        join("stack", &raised.iter().collect::<SmallVec<[_; 8]>>(), axis)
+        join(STACK, &raised.iter().collect::<SmallVec<[_; 8]>>(), axis)
     }
 }
 
@@ -59,6 +63,9 @@ fn join(name: &'static str, parts: &[&Tensor], axis: isize) -> Result<Tensor> {
         }
         shape[axis] = shape[axis].saturating_add(b[axis]);
     }
+    // Stacking renumbers the axes, so that the second is no longer the channels.
+    let order = if name == STACK { Order::row_major(shape.len()) } else { Order::like(parts) };
+    let (axis, shape) = (order.places[axis], order.arrange(&shape));
     with_best_lanes(name, first, &shape, |lanes| {
         let target = Tensor::allocate(name, first.context(), &shape, first.dtype())?;
         let (mut group, mut start) = (SmallVec::<[_; PARTS_AT_ONCE]>::new(), 0);
@@ -66,16 +73,16 @@ fn join(name: &'static str, parts: &[&Tensor], axis: isize) -> Result<Tensor> {
             if group.len() == PARTS_AT_ONCE {
                 copy_parts(name, &std::mem::take(&mut group), &target, lanes)?;
             }
-            let strides = |axis: usize| [source.strides()[axis], target.strides()[axis]];
-            let mut axes = collapse(source.shape(), strides);
+            let (sizes, strides) = (order.arrange(source.shape()), order.arrange(source.strides()));
+            let mut axes = collapse(&sizes, |axis| [strides[axis], target.strides()[axis]]);
             if axes.is_empty() {
                 axes.push((1, [0; 2]));
             }
             group.push(Part { source, place: start * target.strides()[axis], axes });
-            start += source.shape()[axis];
+            start += sizes[axis];
         }
         copy_parts(name, &group, &target, lanes)?;
-        Ok(target)
+        Ok(order.restore(&target))
     })
 }
 

@@ -24,7 +24,8 @@ pub enum PadMode {
 impl Tensor {
     /// A copy with `(before, after)` more elements along each of the last `widths.len()` axes.
     ///
-    /// A negative width removes elements, before any are added.
+    /// A negative width removes elements, before any are added. A channels-last view of
+    /// `[N, C, ...]` gives a channels-last result.
     ///
     /// ```
     /// use vkiln::{PadMode, Tensor};

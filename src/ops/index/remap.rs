@@ -3,6 +3,7 @@
 use std::ops::RangeBounds;
 
 use super::never_empty;
+use crate::ops::order::Order;
 use crate::ops::walk::{
     Axis, Table, collapse_around, reciprocal, unit_grid, unit_len, with_best_lanes,
 };
@@ -10,7 +11,7 @@ use crate::runtime::kernels::{self, codes};
 use crate::tensor::{Dims, MAX_RANK, Tensor, check_shape};
 use crate::{Error, Result};
 
-/// Rearranged copies.
+/// Rearranged copies. Flipping and tiling keep a channels-last view of `[N, C, ...]` channels-last.
 impl Tensor {
     /// A copy with the order along each of `axes` reversed.
     pub fn flip(&self, axes: impl AsRef<[isize]>) -> Result<Tensor> {
@@ -110,12 +111,20 @@ impl Remap {
     pub fn run(&self, source: &Tensor) -> Result<Tensor> {
         let (name, context) = (self.name, source.context());
         check_shape(&self.shape).map_err(|reason| Error::unsupported(name, reason))?;
-        let mut axes = collapse_around(&self.shape, source.strides(), |i| self.before[i].is_some());
+        // A triangle needs its two axes innermost.
+        let order = match self.mode {
+            codes::REMAP_UPPER | codes::REMAP_LOWER => Order::row_major(source.rank()),
+            _ => Order::like(&[source]),
+        };
+        let (shape, strides) = (order.arrange(&self.shape), order.arrange(source.strides()));
+        let mut axes = collapse_around(&shape, &strides, |i| self.before[order.axes[i]].is_some());
         if axes.is_empty() {
             axes.push(Axis { size: 1, stride: 0, apart: None });
         }
-        let mapping =
-            |axis: &Axis| axis.apart.and_then(|i| Some([source.shape()[i], self.before[i]?]));
+        let mapping = |axis: &Axis| {
+            let axis = order.axes[axis.apart?];
+            Some([source.shape()[axis], self.before[axis]?])
+        };
         // The other modes change the order of neighbours, or part them at any place.
         let keeps_runs = matches!(self.mode, codes::REMAP_CONSTANT | codes::REMAP_WRAP);
         let mut unit = 1;
@@ -138,7 +147,7 @@ impl Remap {
         // A unit may hold many elements.
         let fill = self.fill * (u64::MAX / (u64::MAX >> (64 - 8 * source.dtype().size())));
         with_best_lanes(name, source, &self.shape, |lanes| {
-            let target = Tensor::allocate(name, context, &self.shape, source.dtype())?;
+            let target = Tensor::allocate(name, context, &shape, source.dtype())?;
             let (count, unit_bytes) = (target.len() / unit, unit * source.dtype().size());
             kernels::Remap {
                 lanes,
@@ -156,7 +165,7 @@ impl Remap {
                 table: table.inline(),
             }
             .launch(context, unit_grid(name, context, (count, unit_bytes), lanes))?;
-            Ok(target)
+            Ok(order.restore(&target))
         })
     }
 }

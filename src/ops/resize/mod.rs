@@ -16,6 +16,7 @@ pub use options::{Coordinates, Resize, Rounding};
 use passes::Plan;
 
 use super::check_float;
+use super::order::Order;
 use super::tuning::run_best;
 use crate::tensor::{Dims, Tensor, check_shape};
 use crate::{Error, Result};
@@ -120,22 +121,18 @@ fn resample(
         return Tensor::zeros(context, shape, source.dtype());
     }
     // From here on, axes are numbered in the order that the result has in memory.
-    let (mut order, mut places): (Dims, Dims) = ((0..rank).collect(), (0..rank).collect());
-    if rank > 2 && shape[1] > 1 && source.strides()[1] == 1 && !source.is_contiguous() {
-        order[1..].rotate_left(1);
-        places[1..].rotate_right(1);
-    }
+    let order = Order::like(&[source]);
     let mut bands = SmallVec::<[_; 3]>::new();
-    for (&axis, &lengths) in places[rank - lengths.len()..].iter().zip(lengths) {
+    for (&axis, &lengths) in order.places[rank - lengths.len()..].iter().zip(lengths) {
         bands.extend(Band::new(name, context, options, (axis, lengths), is_gradient)?);
     }
-    let ordered = source.with_axes(&order);
+    let ordered = order.view(source);
     if bands.is_empty() {
-        return Ok(ordered.duplicate()?.with_axes(&places));
+        return Ok(order.restore(&ordered.duplicate()?));
     }
     let widths: Dims = bands.iter().map(|band| band.width).collect();
     let problem = (name, source.dtype(), source.shape(), source.strides(), shape, widths);
     run_best(context, problem, Plan::DEFAULT, Plan::all, |plan| {
-        Ok(plan.run(name, &ordered, &bands, copies)?.with_axes(&places))
+        Ok(order.restore(&plan.run(name, &ordered, &bands, copies)?))
     })
 }

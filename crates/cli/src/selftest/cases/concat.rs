@@ -1,7 +1,7 @@
 //! Joining tensors.
 
 use vkiln::DType::{BF16, Bool, F16, F32, I8, I32, I64, U8, U32};
-use vkiln::{Graph, Tensor};
+use vkiln::{Graph, PadMode, Tensor};
 
 use crate::selftest::array::Array;
 use crate::selftest::case::{Case, Table, Tensors};
@@ -39,6 +39,7 @@ pub fn cases(table: &mut Table) {
     }
     let of = |shape: &[usize]| random(F32, shape);
     let reversed = of(&[2, 3, 2, 2, 3, 2, 2, 3]).stored_as(&[7, 6, 5, 4, 3, 2, 1, 0]);
+    let last = |channels| of(&[2, channels, 5, 7]).stored_as(&[0, 2, 3, 1]);
     let views = vec![
         of(&[2, 3, 4]).transposed(),
         of(&[2, 1, 4]).unaligned(),
@@ -51,6 +52,9 @@ pub fn cases(table: &mut Table) {
         ("odd-start", 0, vec![of(&[3]), of(&[8]), of(&[1])]),
         ("odd-pitch", 1, vec![of(&[3, 8]), of(&[3, 1])]),
         ("views", 1, views),
+        ("channels-last", 1, vec![last(8), last(1), last(4)]),
+        ("channels-last-rows", 2, vec![last(8), last(8)]),
+        ("mixed-orders", 1, vec![last(8), of(&[2, 3, 5, 7])]),
         ("some-empty", 1, vec![of(&[3, 0]), of(&[3, 5]), of(&[3, 0]), of(&[3, 2])]),
         ("all-empty", 1, vec![of(&[0, 2]), of(&[0, 3])]),
         ("one-full-dispatch", 1, vec![of(&[300, 5]); 14]),
@@ -74,6 +78,16 @@ pub fn cases(table: &mut Table) {
         );
     }
 
+    table.computes(
+        "layouts/stays-channels-last",
+        [last(8), last(4)],
+        |x| {
+            let padded = Tensor::concat(&first(x, 2), 1)?.pad([(1, 1); 2], PadMode::Edge)?;
+            let strides: Vec<_> = padded.strides().iter().map(|&stride| stride as i32).collect();
+            Tensor::from_slice(x.context, &strides, [4])
+        },
+        |_| Array::new(I32, &[4], [7 * 9 * 12, 1, 9 * 12, 12].map(f64::from)).exactly(),
+    );
     // A replay has to find the table that the capture made, and to read the parts anew.
     table.computes(
         "layouts/replayed",

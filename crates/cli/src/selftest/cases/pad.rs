@@ -66,11 +66,16 @@ pub fn cases(table: &mut Table) {
     let modes =
         [("constant", constant(-0.5)), ("reflect", Reflect), ("edge", Edge), ("wrap", Wrap)];
     for (group, mode) in modes {
-        let layouts: [(_, _, Widths); 7] = [
+        let layouts: [(_, _, Widths); 8] = [
             ("image", of(&[2, 3, 19, 23]), &[(1, 2), (3, 1)]),
             ("wider-than-the-axis", of(&[2, 2, 3]), &[(5, 4), (11, 9)]),
             ("of-one", of(&[2, 1, 1]), &[(2, 3), (0, 4)]),
             ("cropped", of(&[2, 5, 6]).transposed().unaligned(), &[(-1, 4), (5, -2)]),
+            (
+                "channels-last",
+                of(&[2, 4, 3, 5]).stored_as(&[0, 2, 3, 1]),
+                &[(4, 0), (1, 2), (0, 3)],
+            ),
             ("whole-rows", of(&[5, 8]).sliced(4), &[(2, 7), (0, 0)]),
             ("aligned", of(&[5, 8]), &[(12, 4)]),
             ("empty", of(&[0, 3]), &[(1, 1)]),
@@ -162,6 +167,7 @@ fn tiles_and_flips(table: &mut Table) {
 fn triangles(table: &mut Table) {
     let matrices = [
         ("batch", random(F32, [2, 33, 20]).with(1, f64::NAN).with(20, f64::NAN)),
+        ("transposed", random(F32, [2, 4, 5]).transposed()),
         ("row", random(F32, [2, 1, 5])),
         ("column", random(F32, [2, 5, 1])),
         ("empty", random(F32, [2, 0, 3])),

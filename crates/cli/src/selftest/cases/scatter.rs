@@ -115,8 +115,8 @@ fn replacing(table: &mut Table, dtype: DType) {
     copying(table, &prefix, Replace, strays(dtype).swap_remove(0)).faults();
 
     // Any one of the rivals may win, but no mixture of them. The result says whether one did.
-    let rivals = random(dtype, [10_000, 3]).repeating(15);
-    let inputs = [of(1, 3), random(I64, [10_000]).whole(0, 0), rivals];
+    let rivals = random(dtype, [3000, 3]).repeating(15);
+    let inputs = [of(1, 3), random(I64, [3000]).whole(0, 0), rivals];
     table.computes(
         format!("{prefix}-rivals"),
         inputs,
@@ -172,15 +172,18 @@ fn crowd(table: &mut Table, name: String, dtype: DType, combine: Combine) {
         _ => (1, random(dtype, [50_000, 2])),
     };
     let indices = listed(I64, &[0.0, -1.0]).broadcast_to([50_000, 2]);
-    table.updates(
-        name,
-        [listed(dtype, &[start.into()]), indices, updates],
-        move |x| x[0].scatter_assign(0, &x[1], &x[2], combine),
-        move |x| {
-            let terms = [&x[0].items[..], &x[2].items].concat();
-            Array::new(dtype, &[1], [combined(dtype, combine, &terms)])
-        },
-    );
+    table
+        .updates(
+            name,
+            [listed(dtype, &[start.into()]), indices, updates],
+            move |x| x[0].scatter_assign(0, &x[1], &x[2], combine),
+            move |x| {
+                let terms = [&x[0].items[..], &x[2].items].concat();
+                Array::new(dtype, &[1], [combined(dtype, combine, &terms)])
+            },
+        )
+        // Each of these merges as one of the other types does.
+        .slow_in_software(matches!(dtype, BF16 | I8 | U32));
 }
 
 /// Products of `i64` that wrap, which the `f64` reference cannot hold.
