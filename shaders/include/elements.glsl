@@ -35,6 +35,14 @@ uint half_bits(uint bits) {
         | (size >= ROUNDS_TO_INFINITY ? special : size < SMALLEST_NORMAL ? subnormal : normal);
 }
 
+// Whether packHalf2x16 rounds ties to even, overflows to infinity and keeps subnormals. Vulkan
+// leaves that open, but where it does, one instruction stands for two dozen. The grid is flat, so
+// the id is 0; it makes the device answer, and not the compiler.
+bool packs_halves_exactly() {
+    vec4 probes = uintBitsToFloat(uvec4(0x3f801000, 0xbf803000u, 0x477ff000, 0x33c00000) + gl_WorkGroupID.z);
+    return packHalf2x16(probes.xy) == 0xbc023c00u && packHalf2x16(probes.zw) == 0x00027c00;
+}
+
 // The bits of an f32 as those of the nearest bf16, ties to even.
 uint bfloat_bits(uint bits) {
     return (bits & 0x7fffffff) > 0x7f800000 ? (bits >> 16) | 0x40 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;

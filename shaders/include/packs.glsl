@@ -56,11 +56,3 @@ uvec2 unpack(Pack pack, uint type, uint lane) {
     if (size == 1) word = widen(type, bitfieldExtract(word, int(lane % 4 * 8), 8));
     return uvec2(word, size == 8 ? pack.words[at | 1] : 0);
 }
-
-// Whether packHalf2x16 rounds ties to even, overflows to infinity and keeps subnormals. Vulkan
-// leaves that open, but where it does, one instruction stands for two dozen. The grid is flat, so
-// the id is 0; it makes the device answer, and not the compiler.
-bool packs_halves_exactly() {
-    vec4 probes = uintBitsToFloat(uvec4(0x3f801000, 0xbf803000u, 0x477ff000, 0x33c00000) + gl_WorkGroupID.z);
-    return packHalf2x16(probes.xy) == 0xbc023c00u && packHalf2x16(probes.zw) == 0x00027c00;
-}

@@ -1,7 +1,6 @@
 #version 460
-// The gradient of a convolution's weights. A tile is one tap of OWN_FILTERS × OWN_CHANNELS weights
-// in one group. `lanes` invocations share a tile and take turns at the windows of one slice (the
-// grid's y), and then add up their sums in a fixed order. Each slice has a target of its own.
+// The gradient of a convolution's weights, tap by tap. A job is one tap of OWN_FILTERS × OWN_CHANNELS
+// weights in one group, and its depth is the windows of all images.
 //
 // variant narrow: NARROW
 #include "include/prelude.glsl"
@@ -15,7 +14,7 @@ layout(constant_id = 2) const uint OUTPUT_TYPE = TYPE_F32;
 // Up to 4 each.
 layout(constant_id = 3) const uint OWN_FILTERS = 4;
 layout(constant_id = 4) const uint OWN_CHANNELS = 4;
-// Whether a tile's four filters, or its four channels, are an aligned vector.
+// Whether a job's four filters, or its four channels, are an aligned vector.
 layout(constant_id = 5) const bool FILTER_VECTORS = false;
 layout(constant_id = 6) const bool CHANNEL_VECTORS = false;
 
@@ -28,20 +27,18 @@ layout(push_constant) uniform Arguments {
     uint groups, channels, filters, channels_last;
     // The windows of all images, and of one slice.
     uint depth, slice_depth;
-    // A power of two. Neighbouring invocations have neighbouring tiles in channels-last.
     uint lanes;
 };
 
-const uint THREADS = gl_WorkGroupSize.x, OWN = OWN_FILTERS * OWN_CHANNELS;
-// The spare word spreads a tile's sums over the banks.
-shared float partials[OWN * (THREADS + 1)];
+const uint JOB_SUMS = OWN_FILTERS * OWN_CHANNELS;
+#include "include/lane_sums.glsl"
 
-struct Tile { uint first_channel, first_filter, group, tap; };
+struct Job { uint first_channel, first_filter, group, tap; };
 
-Tile find_tile(uint index) {
+Job find_job(uint index) {
     uint across = (channels + OWN_CHANNELS - 1) / OWN_CHANNELS, down = (filters + OWN_FILTERS - 1) / OWN_FILTERS;
     uint row = index / across, plane = row / down;
-    return Tile(index % across * OWN_CHANNELS, row % down * OWN_FILTERS, plane % groups, plane / groups);
+    return Job(index % across * OWN_CHANNELS, row % down * OWN_FILTERS, plane % groups, plane / groups);
 }
 
 // Channels past `last` repeat it, and what comes of them is not stored.
@@ -52,23 +49,29 @@ vec4 load_own(In from, bool vectors, uint own, uint at, uint stride, uint last) 
     return values;
 }
 
+uint all_taps() { return axes.items[0].taps.value * axes.items[1].taps.value * axes.items[2].taps.value; }
+
+void store_sum(uint index, uint i, float sum) {
+    Job job = find_job(index);
+    uint row = job.first_filter + i / OWN_CHANNELS, channel = job.first_channel + i % OWN_CHANNELS, taps = all_taps();
+    if (job.tap >= taps || row >= filters || channel >= channels) return;
+    uint at = ((gl_WorkGroupID.y * groups + job.group) * filters + row) * channels * taps
+        + (channels_last != 0 ? job.tap * channels + channel : channel * taps + job.tap);
+    store_float(target, OUTPUT_TYPE, at, sum);
+}
+
 void main() {
     Axis a[3] = Axis[3](axes.items[0], axes.items[1], axes.items[2]);
-    uint id = gl_LocalInvocationID.x, together = THREADS / lanes;
-    uint lane = channels_last != 0 ? id / together : id % lanes;
-    uint own_tile = channels_last != 0 ? id % together : id / lanes;
-    uint taps = a[0].taps.value * a[1].taps.value * a[2].taps.value;
-    Tile tile = find_tile(gl_WorkGroupID.x * together + own_tile);
-    uint start = gl_WorkGroupID.y * slice_depth, end = tile.tap < taps ? min(start + slice_depth, depth) : 0;
+    Job job = find_job(own_job());
+    uint start = gl_WorkGroupID.y * slice_depth, end = job.tap < all_taps() ? min(start + slice_depth, depth) : 0;
 
     uvec3 shift;
-    UNROLLED(i, 3) shift[2 - i] = take(tile.tap, a[2 - i].taps) * a[2 - i].dilation.value - a[2 - i].padding;
-    uint image_start = (tile.group * channels + tile.first_channel) * image_strides[1];
-    uint gradient_start = (tile.group * filters + tile.first_filter) * gradient_strides[1];
+    UNROLLED(i, 3) shift[2 - i] = take(job.tap, a[2 - i].taps) * a[2 - i].dilation.value - a[2 - i].padding;
+    uint image_start = (job.group * channels + job.first_channel) * image_strides[1];
+    uint gradient_start = (job.group * filters + job.first_filter) * gradient_strides[1];
 
-    float sums[OWN];
-    UNROLLED(i, OWN) sums[i] = 0.0;
-    for (uint index = start + lane; index < end; index += lanes) {
+    UNROLLED(i, JOB_SUMS) sums[i] = 0.0;
+    for (uint index = start + own_lane(); index < end; index += lanes) {
         uint n = index;
         uvec3 window, place;
         bool inside = true;
@@ -80,25 +83,10 @@ void main() {
         }
         if (!inside) continue;
         uint at = image_start + n * image_strides[0] + offset_of(place, image_strides);
-        vec4 x = load_own(image, CHANNEL_VECTORS, OWN_CHANNELS, at, image_strides[1], channels - 1 - tile.first_channel);
+        vec4 x = load_own(image, CHANNEL_VECTORS, OWN_CHANNELS, at, image_strides[1], channels - 1 - job.first_channel);
         at = gradient_start + n * gradient_strides[0] + offset_of(window, gradient_strides);
-        vec4 y = load_own(gradient, FILTER_VECTORS, OWN_FILTERS, at, gradient_strides[1], filters - 1 - tile.first_filter);
-        UNROLLED(i, OWN) sums[i] = fma(y[i / OWN_CHANNELS], x[i % OWN_CHANNELS], sums[i]);
+        vec4 y = load_own(gradient, FILTER_VECTORS, OWN_FILTERS, at, gradient_strides[1], filters - 1 - job.first_filter);
+        UNROLLED(i, JOB_SUMS) sums[i] = fma(y[i / OWN_CHANNELS], x[i % OWN_CHANNELS], sums[i]);
     }
-
-    UNROLLED(i, OWN) partials[i * (THREADS + 1) + id] = sums[i];
-    barrier();
-    for (uint job = id; job < together * OWN; job += THREADS) {
-        uint i = job % OWN, t = job / OWN;
-        uint first = i * (THREADS + 1) + (channels_last != 0 ? t : t * lanes);
-        float sum = 0.0;
-        for (uint l = 0; l < lanes; l++) sum += partials[first + (channels_last != 0 ? l * together : l)];
-        tile = find_tile(gl_WorkGroupID.x * together + t);
-        uint row = tile.first_filter + i / OWN_CHANNELS, channel = tile.first_channel + i % OWN_CHANNELS;
-        if (tile.tap < taps && row < filters && channel < channels) {
-            uint at = ((gl_WorkGroupID.y * groups + tile.group) * filters + row) * channels * taps
-                + (channels_last != 0 ? tile.tap * channels + channel : channel * taps + tile.tap);
-            store_float(target, OUTPUT_TYPE, at, sum);
-        }
-    }
+    join_lanes();
 }

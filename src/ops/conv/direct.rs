@@ -2,6 +2,7 @@
 
 use super::geometry::{Direction, Geometry};
 use super::passes::{DataPass, WeightPass, in_slices};
+use super::sharing::{Sharing, Slicing};
 use crate::Result;
 use crate::ops::divisor::Divisor;
 use crate::ops::epilogue::Finish;
@@ -109,24 +110,6 @@ pub(super) fn data(pass: &DataPass, tile: Tile, target: &Tensor, finish: &Finish
     })
 }
 
-/// How finely the weights' gradient is cut along its depth.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Slicing {
-    /// How many are aimed at.
-    invocations: usize,
-}
-
-impl Slicing {
-    pub const DEFAULT: Self = Self { invocations: 2 * FULL_DEVICE };
-    pub const CANDIDATES: [Self; 3] =
-        [Self::DEFAULT, Self { invocations: FULL_DEVICE }, Self { invocations: 8 * FULL_DEVICE }];
-
-    /// The steps that each invocation takes, if there are `all` for them to share.
-    pub fn steps(self, all: u64, least: usize, most: usize) -> usize {
-        (all / self.invocations as u64).clamp(least as u64, most as u64) as usize
-    }
-}
-
 pub(super) fn weights(pass: &WeightPass, slicing: Slicing, target: &Tensor) -> Result<()> {
     /// Neighbours in memory are read by up to this many invocations side by side.
     const SIDE_BY_SIDE: usize = 32;
@@ -136,19 +119,13 @@ pub(super) fn weights(pass: &WeightPass, slicing: Slicing, target: &Tensor) -> R
     let WeightPass { name, geometry, ref image, ref features } = *pass;
     let (Geometry { groups, channels, filters, axes, .. }, shape) = (*geometry, pass.target());
     let (own, depth) = ([filters, channels].map(own_channels), geometry.windows());
-    let tiles = geometry.taps() * groups * filters.div_ceil(own[0]) * channels.div_ceil(own[1]);
-    let steps = slicing.steps(tiles as u64 * depth as u64, MIN_DEPTH, MAX_DEPTH);
-    let lanes = match shape.channels_last {
-        true => THREADS / tiles.next_power_of_two().min(SIDE_BY_SIDE),
-        false => depth.div_ceil(steps).max(depth.min(SIDE_BY_SIDE)).next_power_of_two(),
-    }
-    .min(THREADS);
-    let slices = depth.div_ceil(lanes * steps);
-    let work = (tiles as u64 * depth as u64).saturating_mul((own[0] * own[1] + 8) as u64 * COST);
-    let workgroups = [tiles.div_ceil(THREADS / lanes), slices, 1];
-    let grid = Grid::of_workgroups("conv_direct_weight", workgroups, THREADS as u32);
+    let jobs = geometry.taps() * groups * filters.div_ceil(own[0]) * channels.div_ceil(own[1]);
+    let side_by_side = shape.channels_last.then_some(SIDE_BY_SIDE);
+    let sharing = Sharing::new(jobs, depth, side_by_side, slicing, [MIN_DEPTH, MAX_DEPTH]);
+    let work = (jobs as u64 * depth as u64).saturating_mul((own[0] * own[1] + 8) as u64 * COST);
+    let grid = sharing.grid("conv_direct_weight");
     let block = axes_block(name, &axes)?;
-    in_slices(name, target, &Finish::default(), slices, |target, _| {
+    in_slices(name, target, &Finish::default(), sharing.slices, |target, _| {
         kernels::ConvDirectWeight {
             input_type: type_code(image.dtype()),
             output_type: type_code(target.dtype()),
@@ -167,8 +144,8 @@ pub(super) fn weights(pass: &WeightPass, slicing: Slicing, target: &Tensor) -> R
             filters: filters as u32,
             channels_last: shape.channels_last.into(),
             depth: depth as u32,
-            slice_depth: depth.div_ceil(slices) as u32,
-            lanes: lanes as u32,
+            slice_depth: sharing.slice_depth as u32,
+            lanes: sharing.lanes as u32,
         }
         .launch(image.context(), grid.with_work(work))
     })

@@ -1,8 +1,10 @@
 //! Convolutions, their transposes and their gradients.
 
+mod depthwise;
 mod direct;
 mod geometry;
 mod passes;
+mod sharing;
 
 use geometry::{Direction, Geometry};
 use passes::{DataPass, WeightPass};
@@ -250,7 +252,7 @@ impl Convolution<'_> {
             Direction::Backward => [gradient, input],
         }
         .map(with_three_axes);
-        let pass = WeightPass { name: self.name, geometry, image, features };
+        let pass = WeightPass { name: self.name, geometry, image, features }.in_one_order()?;
         Ok(from_three_axes(&pass.run()?, input.rank() - 2))
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! All tensors here have three spatial axes and one float type, and fit their [`Geometry`].
 
-use super::direct;
+use super::sharing::Slicing;
+use super::{depthwise, direct};
 use super::geometry::{Direction, Geometry};
 use crate::Result;
 use crate::ops::epilogue::{Epilogue, Finish};
@@ -23,6 +24,7 @@ pub(super) struct DataPass<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum DataKernel {
     Direct(direct::Tile),
+    Depthwise(depthwise::Tile),
 }
 
 impl DataPass<'_> {
@@ -42,15 +44,25 @@ impl DataPass<'_> {
             match kernel {
                 _ if target.is_empty() => {}
                 DataKernel::Direct(tile) => direct::data(self, tile, &target, &finish)?,
+                DataKernel::Depthwise(tile) => depthwise::data(self, tile, &target, &finish)?,
             }
             Ok(result)
         };
-        let default = DataKernel::Direct(direct::Tile::choose(self));
+        let direct = DataKernel::Direct(direct::Tile::choose(self));
         // The direct kernel alone copes with a sum of nothing.
         if source.is_empty() || shape.len() == 0 {
-            return run(default);
+            return run(direct);
         }
-        let kernels = || direct::Tile::candidates(self).map(DataKernel::Direct).collect();
+        let tiles = depthwise::Tiles::new(self.geometry, self.direction, source, None);
+        let default = match tiles {
+            Some(tiles) if tiles.are_preferred() => DataKernel::Depthwise(tiles.choose()),
+            _ => direct,
+        };
+        let kernels = || {
+            let depthwise = tiles.iter().flat_map(|tiles| tiles.candidates());
+            let direct = direct::Tile::candidates(self).map(DataKernel::Direct);
+            direct.chain(depthwise.map(DataKernel::Depthwise)).collect()
+        };
         let layouts = [shape.channels_last, is_channels_last(&self.weights)];
         let problem = ("conv", self.direction, source.dtype(), layouts, self.geometry);
         run_best(source.context(), problem, default, kernels, run)
@@ -67,7 +79,8 @@ pub(super) struct WeightPass<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum WeightKernel {
-    Direct(direct::Slicing),
+    Direct(Slicing),
+    Depthwise(depthwise::Tile, Slicing),
 }
 
 impl WeightPass<'_> {
@@ -75,6 +88,25 @@ impl WeightPass<'_> {
     pub fn target(&self) -> ImageShape {
         let shape = self.geometry.weight_shape();
         ImageShape { shape, channels_last: is_channels_last(&self.image) }
+    }
+
+    fn depthwise_tiles(&self) -> Option<depthwise::Tiles<'_>> {
+        depthwise::Tiles::new(self.geometry, Direction::Forward, &self.image, Some(&self.features))
+    }
+
+    /// Copies the features into the image's order, if the kernel has to walk both alike to be fast.
+    pub fn in_one_order(mut self) -> Result<Self> {
+        let channels_last = is_channels_last(&self.image);
+        if channels_last != is_channels_last(&self.features)
+            && self.depthwise_tiles().is_some_and(|tiles| tiles.are_preferred())
+        {
+            let shape = self.geometry.target_shape(Direction::Forward);
+            let (context, dtype) = (self.image.context(), self.image.dtype());
+            let copy = ImageShape { shape, channels_last }.allocate(self.name, context, dtype)?;
+            copy.copy_from(&self.features)?;
+            self.features = copy;
+        }
+        Ok(self)
     }
 
     pub fn run(&self) -> Result<Tensor> {
@@ -86,11 +118,28 @@ impl WeightPass<'_> {
             let target = shape.allocate(self.name, image.context(), image.dtype())?;
             match kernel {
                 WeightKernel::Direct(slicing) => direct::weights(self, slicing, &target)?,
+                WeightKernel::Depthwise(tile, slicing) => {
+                    depthwise::weights(self, tile, slicing, &target)?
+                }
             }
             Ok(target)
         };
-        let default = WeightKernel::Direct(direct::Slicing::DEFAULT);
-        let kernels = || direct::Slicing::CANDIDATES.map(WeightKernel::Direct).into();
+        let tiles = self.depthwise_tiles();
+        let default = match tiles {
+            Some(tiles) if tiles.are_preferred() => {
+                WeightKernel::Depthwise(tiles.choose(), Slicing::MEDIUM)
+            }
+            _ => WeightKernel::Direct(Slicing::FINE),
+        };
+        let kernels = || {
+            let mut kernels = Vec::from(Slicing::ALL.map(WeightKernel::Direct));
+            if let Some(tiles) = tiles {
+                let sized = tiles.candidates().into_iter().map(|tile| (tile, Slicing::MEDIUM));
+                let sliced = [Slicing::COARSE, Slicing::FINE].map(|other| (tiles.choose(), other));
+                kernels.extend(sized.chain(sliced).map(|(t, s)| WeightKernel::Depthwise(t, s)));
+            }
+            kernels
+        };
         let layouts = [shape.channels_last, is_channels_last(&self.features)];
         let problem = ("conv_weight_gradient", image.dtype(), layouts, self.geometry);
         run_best(image.context(), problem, default, kernels, run)

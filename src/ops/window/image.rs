@@ -58,6 +58,21 @@ pub(crate) fn is_channels_last(image: &Tensor) -> bool {
         }
 }
 
+/// How many neighbours along `axis` of an image one access can move: a power of two up to `most`,
+/// which is one too, in up to 16 bytes.
+pub(crate) fn run_width(image: &Tensor, axis: usize, most: usize) -> usize {
+    let mut sizes = strides_of(image).map(|stride| stride as usize);
+    if std::mem::replace(&mut sizes[axis], image.shape()[axis]) != 1 {
+        return 1;
+    }
+    let limit = most | (16 / image.dtype().size());
+    let mut width = 1 << sizes.iter().fold(limit, |all, size| all | size).trailing_zeros();
+    while !image.is_aligned(width) {
+        width /= 2;
+    }
+    width
+}
+
 /// Whether every `width` channels of an image, from the first, are an aligned vector.
 pub(crate) fn has_channel_vectors(image: &Tensor, width: usize) -> bool {
     let [batch, channel, spatial @ ..] = strides_of(image).map(|stride| stride as usize);

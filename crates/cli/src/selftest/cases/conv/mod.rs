@@ -1,5 +1,6 @@
 //! Convolutions, their transposes and their gradients.
 
+mod depthwise;
 mod problem;
 mod refusals;
 
@@ -23,6 +24,7 @@ pub fn cases(table: &mut Table) {
         views(table, order);
         depths(table, order);
         empty(table, order);
+        depthwise::cases(table, order);
     }
     refusals::cases(table);
 }

@@ -1,0 +1,92 @@
+// What the depthwise kernels share: a tile of positions, a block of taps, and the patch of the source
+// that they need together. All three are in registers, so each element that is loaded serves many taps.
+//
+// Along an axis, position `p` and tap `t` meet the source at `(p · DOWN + t · spacing + start) / UP`,
+// if that is whole. DOWN is a convolution's stride, and UP that of a transposed one, whose taps the host
+// reverses. A tile's positions are `spacing` apart as its taps are, so dilation changes nothing here.
+//
+// Constants that end in 0 are for rows and those in 1 for columns. A tile has one plane of the depth.
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint INPUT_TYPE = TYPE_F32;
+layout(constant_id = 2) const uint OUTPUT_TYPE = TYPE_F32;
+// An invocation's neighbouring channels. If there are several they are a run in source and tile.
+layout(constant_id = 3) const uint CHANNELS = 1;
+// The elements in a run of the source and of the tile: CHANNELS, or else neighbouring columns.
+layout(constant_id = 4) const uint SOURCE_WIDTH = 1;
+layout(constant_id = 5) const uint TILE_WIDTH = 1;
+layout(constant_id = 6) const uint OWN_0 = 1;
+layout(constant_id = 7) const uint OWN_1 = 1;
+layout(constant_id = 8) const uint TAPS_0 = 1;
+layout(constant_id = 9) const uint TAPS_1 = 1;
+// Whether the last block may hang over the kernel's end.
+layout(constant_id = 10) const bool RAGGED_0 = false;
+layout(constant_id = 11) const bool RAGGED_1 = false;
+layout(constant_id = 12) const uint DOWN_0 = 1;
+layout(constant_id = 13) const uint DOWN_1 = 1;
+layout(constant_id = 14) const uint UP_0 = 1;
+layout(constant_id = 15) const uint UP_1 = 1;
+// How far before its first tap a patch starts, so as to start on an element or on a run.
+layout(constant_id = 16) const uint LEAD_0 = 0;
+layout(constant_id = 17) const uint LEAD_1 = 0;
+
+const uint PATCH_ROWS = ((OWN_0 - 1) * DOWN_0 + TAPS_0 - 1 + LEAD_0) / UP_0 + 1;
+const uint PATCH_COLUMNS = ((OWN_1 - 1) * DOWN_1 + TAPS_1 - 1 + LEAD_1) / UP_1 + 1;
+const uint PATCH_RUNS = (PATCH_COLUMNS * CHANNELS + SOURCE_WIDTH - 1) / SOURCE_WIDTH;
+const uint TILE_RUNS = OWN_1 * CHANNELS / TILE_WIDTH;
+const uint TILE_SIZE = OWN_0 * OWN_1 * CHANNELS, BLOCK_SIZE = TAPS_0 * TAPS_1 * CHANNELS;
+
+// One axis. `start` has the lead taken off, and `down` is for the depth, which has no constant.
+struct Line { Divisor tiles, spacing; uint source, positions, taps, down, start; };
+
+// Each tile's channel belongs to a group of `written` and meets the `read` source channels of that group.
+layout(buffer_reference, buffer_reference_align = 16) readonly buffer Plan {
+    Line lines[3];
+    Divisor channel_runs, written;
+    uint read;
+};
+
+// One row of the patch, as [column, channel].
+float patch_row[PATCH_RUNS * SOURCE_WIDTH];
+
+// Takes a tile along one axis from `id`, and gives its first position.
+uint take_tile(inout uint id, Line line, uint own) {
+    uint tile = take(id, line.tiles), phase = take(tile, line.spacing);
+    return tile * own * line.spacing.value + phase;
+}
+
+// Where the patch of a tile and a block starts along each axis. Before the source it wraps around.
+uvec3 patch_start(Line lines[3], uvec3 position, uvec3 tap) {
+    uvec3 start;
+    UNROLLED(i, 3) start[i] = position[i] * lines[i].down + tap[i] * lines[i].spacing.value + lines[i].start;
+    return uvec3(ivec3(start) >> ivec3(0, findMSB(UP_0), findMSB(UP_1)));
+}
+
+// `plane` is the offset of the patch's image, channel and depth.
+void load_patch_row(In source, uint strides[5], Line lines[3], uint plane, uvec3 start, uint row) {
+    uint y = start.y + row * lines[1].spacing.value;
+    UNROLLED(i, PATCH_RUNS) {
+        uint x = start.z + i * (SOURCE_WIDTH / CHANNELS) * lines[2].spacing.value;
+        bool inside = y < lines[1].source && x < lines[2].source;
+        Run run = load_run_or_zeros(source, INPUT_TYPE, SOURCE_WIDTH, plane + y * strides[3] + x * strides[4], inside);
+        UNROLLED(e, SOURCE_WIDTH) patch_row[i * SOURCE_WIDTH + e] = float_in(run, INPUT_TYPE, e);
+    }
+}
+
+// Runs `statement` for each product with row `row` of the patch, whose block starts at `first_tap`. It
+// sees the tile's row `r` and column `j`, `value` from the patch, and the indices `in_tile` and `in_block`.
+#define EACH_PRODUCT(lines, first_tap, row, statement)                                               \
+    UNROLLED(r, OWN_0) {                                                                             \
+        uint ty = row * UP_0 - r * DOWN_0 - LEAD_0;                                                  \
+        if (ty < TAPS_0 && (!RAGGED_0 || first_tap.y + ty < lines[1].taps)) UNROLLED(tx, TAPS_1) {   \
+            if (!RAGGED_1 || first_tap.z + tx < lines[2].taps) UNROLLED(j, OWN_1) {                  \
+                uint column = j * DOWN_1 + tx + LEAD_1;                                              \
+                if (column % UP_1 == 0) UNROLLED(v, CHANNELS) {                                      \
+                    float value = patch_row[column / UP_1 * CHANNELS + v];                           \
+                    uint in_tile = (r * OWN_1 + j) * CHANNELS + v;                                   \
+                    uint in_block = (ty * TAPS_1 + tx) * CHANNELS + v;                               \
+                    statement;                                                                       \
+                }                                                                                    \
+            }                                                                                        \
+        }                                                                                            \
+    }

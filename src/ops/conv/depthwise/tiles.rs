@@ -1,0 +1,133 @@
+//! Which convolutions the depthwise kernels take, and with which tile.
+//!
+//! A larger tile loads and converts less for each product, but takes more registers, and leaves
+//! fewer invocations to fill the device.
+
+use super::plan::{block, column_width, down_and_up};
+use crate::ops::conv::geometry::{Direction, Geometry};
+use crate::ops::window::{Axis, is_channels_last, run_width};
+use crate::tensor::Tensor;
+
+/// The most channels that an output reads. Deeper groups are better served by sharing the source
+/// among filters.
+const MAX_READ: usize = 8;
+/// The most terms in a sum, so that an invocation stays short without slices.
+const MAX_DEPTH: usize = 8192;
+const MAX_STRIDE: usize = 4;
+/// With these, positions past a tile's edge still have an index of 31 bits.
+const MAX_DILATION: usize = 1 << 16;
+const MAX_PADDED: usize = 1 << 30;
+/// With fewer outputs than this, large tiles leave much of a large GPU idle.
+const PLENTY: usize = 1 << 20;
+
+/// The positions of one invocation, in each of its neighbouring `channels`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::ops::conv) struct Tile {
+    pub(super) channels: usize,
+    pub(super) rows: usize,
+    pub(super) columns: usize,
+}
+
+/// The tiles that one pass can have.
+#[derive(Clone, Copy)]
+pub(in crate::ops::conv) struct Tiles<'a> {
+    geometry: &'a Geometry,
+    direction: Direction,
+    source: &'a Tensor,
+    /// The shape that is cut into tiles.
+    tiled: [usize; 5],
+    /// The most channels that both sides have in runs.
+    channels: usize,
+}
+
+impl<'a> Tiles<'a> {
+    /// `None` if the kernels do not take this pass. `other` is the side that is cut into tiles, if
+    /// it is not a new tensor.
+    pub fn new(
+        geometry: &'a Geometry,
+        direction: Direction,
+        source: &'a Tensor,
+        other: Option<&Tensor>,
+    ) -> Option<Self> {
+        let [read, written] = geometry.group_channels(direction);
+        let suits = |(i, axis): (usize, &Axis)| {
+            let up = down_and_up(axis, direction).1;
+            let span = axis.windows * axis.stride + axis.taps * axis.dilation;
+            (up == 1 || (i > 0 && up.is_power_of_two() && axis.dilation == 1))
+                && axis.stride <= MAX_STRIDE
+                && axis.dilation <= MAX_DILATION
+                && span.max(axis.image + axis.padding) <= MAX_PADDED
+        };
+        let takes = (read <= MAX_READ || geometry.channels == 1)
+            && read * geometry.taps() <= MAX_DEPTH
+            && geometry.axes.iter().enumerate().all(suits);
+        let one_to_one = read == 1 && written == 1 && is_channels_last(source);
+        let in_runs = |most, image| run_width(image, 1, most);
+        let channels = other.into_iter().chain([source]).fold(4, in_runs);
+        let (tiled, channels) = (geometry.target_shape(direction), if one_to_one { channels } else { 1 });
+        takes.then_some(Self { geometry, direction, source, tiled, channels })
+    }
+
+    /// Whether these kernels are likely to beat the direct ones.
+    pub fn are_preferred(&self) -> bool {
+        let Geometry { channels, filters, .. } = *self.geometry;
+        match is_channels_last(self.source) {
+            // Four filters on one channel make a vector for the direct kernels, but not here.
+            true => channels == 1 && filters < 4,
+            false => channels == 1 || channels.max(filters) <= 4,
+        }
+    }
+
+    /// The nearest tile that suits the image and the stride.
+    fn fit(&self, channels: usize, rows: usize, columns: usize) -> Tile {
+        let along = |axis: usize, own: usize| {
+            let up = down_and_up(&self.geometry.axes[axis], self.direction).1;
+            own.min(self.tiled[2 + axis].next_power_of_two()).max(up)
+        };
+        Tile { channels: channels.min(self.channels), rows: along(1, rows), columns: along(2, columns) }
+    }
+
+    pub fn choose(&self) -> Tile {
+        let [_, down, across] = &self.geometry.axes;
+        let small = self.tiled.iter().product::<usize>() < PLENTY;
+        // A stride makes the patch larger, for the same tile.
+        let shrunk = |own: usize, axis| match down_and_up(axis, self.direction).0 {
+            1 if !small => own,
+            _ => own.div_ceil(2),
+        };
+        if self.channels > 1 {
+            return match block(self.geometry, self.direction, self.channels)[0] {
+                1 => self.fit(4, 1, shrunk(8, across)),
+                _ => self.fit(4, if small { 1 } else { 2 }, shrunk(4, across)),
+            };
+        }
+        if self.tiled[3] == 1 {
+            return self.fit(1, 1, if across.taps > 4 && !small { 8 } else { 4 });
+        }
+        // In channels-first, only a tile as wide as a run has neighbours write neighbours.
+        let columns = match is_channels_last(self.source) {
+            true => 4,
+            false if across.dilation > 1 => 1,
+            false => 1 << self.tiled[4].trailing_zeros().min(2),
+        };
+        self.fit(1, shrunk(if columns == 4 { 4 } else { 8 }, down), columns)
+    }
+
+    pub fn candidates(&self) -> Vec<Tile> {
+        let wide = column_width(self.geometry, self.source, 4) == 4;
+        let sizes: &[[usize; 3]] = if self.channels > 1 {
+            &[[4, 1, 2], [4, 1, 4], [4, 1, 8], [4, 2, 2], [4, 2, 4], [4, 4, 4], [2, 4, 4], [1, 4, 4]]
+        } else if self.tiled[3] == 1 {
+            &[[1, 1, 2], [1, 1, 4], [1, 1, 8], [1, 1, 16]]
+        } else if wide {
+            &[[1, 2, 4], [1, 4, 4], [1, 8, 4], [1, 2, 8], [1, 4, 8], [1, 8, 2]]
+        } else {
+            &[[1, 4, 1], [1, 8, 1], [1, 4, 2], [1, 8, 2], [1, 4, 4], [1, 2, 8]]
+        };
+        let mut tiles = Vec::new();
+        for tile in sizes.iter().map(|&[channels, rows, columns]| self.fit(channels, rows, columns)) {
+            tiles.extend((!tiles.contains(&tile)).then_some(tile));
+        }
+        tiles
+    }
+}
