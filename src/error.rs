@@ -138,6 +138,14 @@ impl Error {
         Self::Unsupported { operation: operation.into(), reason: reason.into() }
     }
 
+    /// Adds `detail`, such as the operands' shapes, to the reason for a refusal.
+    pub(crate) fn with_detail(mut self, detail: impl std::fmt::Display) -> Self {
+        if let Self::InvalidArgument { reason, .. } | Self::Unsupported { reason, .. } = &mut self {
+            *reason += &format!(": {detail}");
+        }
+        self
+    }
+
     pub(crate) fn shader(name: impl Into<String>, reason: impl Into<String>) -> Self {
         Self::Shader { name: name.into(), reason: reason.into() }
     }

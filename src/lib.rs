@@ -38,7 +38,7 @@ pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use ops::{Activation, Axes, Epilogue, Generator, Norm, Operand};
 pub use ops::{Combine, Coordinates, PadMode, Resize, Rounding};
-pub use ops::{ConvOptions, PerAxis};
+pub use ops::{ConvOptions, PerAxis, PoolOptions};
 pub use ops::{Expr, Scalar};
 pub use ops::{Scan, SortOrder};
 pub use runtime::{

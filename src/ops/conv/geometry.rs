@@ -40,14 +40,8 @@ impl Geometry {
         weight: &[usize],
         options: &ConvOptions,
     ) -> Result<Self> {
-        Self::check(name, direction, input, weight, options).map_err(|mut error| {
-            if let Error::InvalidArgument { reason, .. } | Error::Unsupported { reason, .. } =
-                &mut error
-            {
-                *reason += &format!(": input {input:?}, weight {weight:?}");
-            }
-            error
-        })
+        Self::check(name, direction, input, weight, options)
+            .map_err(|error| error.with_detail(format_args!("input {input:?}, weight {weight:?}")))
     }
 
     fn check(

@@ -2,9 +2,9 @@
 //!
 //! All tensors here have three spatial axes and one float type, and fit their [`Geometry`].
 
+use super::geometry::{Direction, Geometry};
 use super::sharing::Slicing;
 use super::{depthwise, direct};
-use super::geometry::{Direction, Geometry};
 use crate::Result;
 use crate::ops::epilogue::{Epilogue, Finish};
 use crate::ops::tuning::run_best;

@@ -107,4 +107,9 @@ impl ImageShape {
     pub fn allocate(&self, name: &str, context: &Context, dtype: DType) -> Result<Tensor> {
         Ok(self.logical(Tensor::allocate(name, context, &self.stored(), dtype)?))
     }
+
+    /// The view of a dense tensor that has the elements in this order.
+    pub fn view(&self, dense: &Tensor) -> Result<Tensor> {
+        Ok(self.logical(dense.view(self.stored())?))
+    }
 }

@@ -52,7 +52,8 @@ pub(super) fn data(pass: &DataPass, tile: Tile, target: &Tensor, finish: &Finish
     let Geometry { groups, filters, axes, .. } = *geometry;
     let plan = Plan::new(geometry, direction, tile, [source, target]);
 
-    let in_runs = |weights| tile.channels > 1 && run_width(weights, 0, tile.channels) == tile.channels;
+    let in_runs =
+        |weights| tile.channels > 1 && run_width(weights, 0, tile.channels) == tile.channels;
     let packs = tile.channels > 1 && target.len() >= WORTH_PACKING && !in_runs(&pass.weights);
     let packed = packs.then(|| packed_weights(pass)).transpose()?;
     let weights = packed.map_or_else(|| pass.weights.clone(), |w| w.with_axes(&[4, 3, 0, 1, 2]));
@@ -107,7 +108,8 @@ pub(super) fn weights(
     let plan = Plan::new(geometry, Direction::Forward, tile, [image, features]);
     let jobs = plan.blocks * (features.shape()[1] / tile.channels);
     let channels_last = pass.target().channels_last;
-    let side_by_side = channels_last.then_some(SIDE_BY_SIDE / (tile.channels * image.dtype().size()));
+    let side_by_side =
+        channels_last.then_some(SIDE_BY_SIDE / (tile.channels * image.dtype().size()));
     let sharing = Sharing::new(jobs, plan.tiles, side_by_side, slicing, STEPS);
     let grid = sharing.grid("conv_depthwise_weight").with_work(work(&plan, [image, features]));
     in_slices(name, target, &Finish::default(), sharing.slices, |target, _| {

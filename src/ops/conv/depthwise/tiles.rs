@@ -64,7 +64,8 @@ impl<'a> Tiles<'a> {
         let one_to_one = read == 1 && written == 1 && is_channels_last(source);
         let in_runs = |most, image| run_width(image, 1, most);
         let channels = other.into_iter().chain([source]).fold(4, in_runs);
-        let (tiled, channels) = (geometry.target_shape(direction), if one_to_one { channels } else { 1 });
+        let (tiled, channels) =
+            (geometry.target_shape(direction), if one_to_one { channels } else { 1 });
         takes.then_some(Self { geometry, direction, source, tiled, channels })
     }
 
@@ -84,7 +85,11 @@ impl<'a> Tiles<'a> {
             let up = down_and_up(&self.geometry.axes[axis], self.direction).1;
             own.min(self.tiled[2 + axis].next_power_of_two()).max(up)
         };
-        Tile { channels: channels.min(self.channels), rows: along(1, rows), columns: along(2, columns) }
+        Tile {
+            channels: channels.min(self.channels),
+            rows: along(1, rows),
+            columns: along(2, columns),
+        }
     }
 
     pub fn choose(&self) -> Tile {
@@ -116,7 +121,16 @@ impl<'a> Tiles<'a> {
     pub fn candidates(&self) -> Vec<Tile> {
         let wide = column_width(self.geometry, self.source, 4) == 4;
         let sizes: &[[usize; 3]] = if self.channels > 1 {
-            &[[4, 1, 2], [4, 1, 4], [4, 1, 8], [4, 2, 2], [4, 2, 4], [4, 4, 4], [2, 4, 4], [1, 4, 4]]
+            &[
+                [4, 1, 2],
+                [4, 1, 4],
+                [4, 1, 8],
+                [4, 2, 2],
+                [4, 2, 4],
+                [4, 4, 4],
+                [2, 4, 4],
+                [1, 4, 4],
+            ]
         } else if self.tiled[3] == 1 {
             &[[1, 1, 2], [1, 1, 4], [1, 1, 8], [1, 1, 16]]
         } else if wide {
@@ -125,7 +139,8 @@ impl<'a> Tiles<'a> {
             &[[1, 4, 1], [1, 8, 1], [1, 4, 2], [1, 8, 2], [1, 4, 4], [1, 2, 8]]
         };
         let mut tiles = Vec::new();
-        for tile in sizes.iter().map(|&[channels, rows, columns]| self.fit(channels, rows, columns)) {
+        for tile in sizes.iter().map(|&[channels, rows, columns]| self.fit(channels, rows, columns))
+        {
             tiles.extend((!tiles.contains(&tile)).then_some(tile));
         }
         tiles

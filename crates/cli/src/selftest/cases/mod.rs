@@ -17,6 +17,7 @@ mod nonzero;
 mod norm;
 mod pad;
 mod picks;
+mod pool;
 mod random;
 mod reduce;
 mod resize;
@@ -36,6 +37,7 @@ type Family = (&'static str, fn(&mut Table));
 const FAMILIES: &[Family] = &[
     ("matmul", matmul::cases),
     ("conv", conv::cases),
+    ("pool", pool::cases),
     ("softmax", softmax::cases),
     ("layer-norm", norm::layer_norm_cases),
     ("channel-norm", norm::channel_cases),

@@ -37,7 +37,10 @@ fn shapes(table: &mut Table, order: Order) {
         ("3x3-odd", depthwise(7, same(&[7, 7], 3))),
         ("3x3-pairs", depthwise(6, same(&[14, 14], 3))),
         ("3x3-unpadded", depthwise(8, windows(&[6, 16], &[3]))),
-        ("3x3-stride-2-uneven", depthwise(8, windows(&[8, 8], &[3]).stride(&[2]).uneven(&[0], &[1]))),
+        (
+            "3x3-stride-2-uneven",
+            depthwise(8, windows(&[8, 8], &[3]).stride(&[2]).uneven(&[0], &[1])),
+        ),
         ("5x5", depthwise(8, same(&[9, 12], 5))),
         ("5x5-stride-2", depthwise(8, same(&[11, 24], 5).stride(&[2]))),
         ("7x7", depthwise(8, same(&[9, 12], 7))),

@@ -1,0 +1,199 @@
+//! One pooling, or its gradient, as launches of `pool.comp`.
+
+use std::cell::Cell;
+
+use super::PoolOptions;
+use super::options::most_overlapped;
+use crate::Result;
+use crate::ops::divisor::Divisor;
+use crate::ops::epilogue::Finish;
+use crate::ops::tuning::run_best;
+use crate::ops::type_code;
+use crate::ops::window::{Axis, ImageShape, axes_block, is_channels_last, run_width, strides_of};
+use crate::runtime::{Arg, Grid, WORK_PER_BYTE, kernels};
+use crate::tensor::{DType, Tensor};
+
+const THREADS: u32 = 128;
+/// An invocation walks between these many steps of a longer walk: few when that is needed to fill
+/// the device, and never near the 65,535 loop rounds after which lavapipe stops.
+const SLICE_STEPS: [u64; 2] = [64, 4096];
+/// About how many invocations keep a large GPU busy.
+const FULL_DEVICE: u64 = 1 << 17;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Kind {
+    Mean { counts_padding: bool },
+    Max,
+    MaxWithIndices,
+}
+
+/// A result, and for [`Kind::MaxWithIndices`] its indices.
+pub(super) type Pooled = (Tensor, Option<Tensor>);
+
+/// All tensors have three spatial axes.
+pub(super) struct Pass<'a> {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub gradient: bool,
+    pub axes: [Axis; 3],
+    pub uneven: bool,
+    pub source: &'a Tensor,
+    /// Those of the source's elements, for a maximum's gradient or if the source is slices.
+    pub indices: Option<&'a Tensor>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Kernel {
+    /// Of one invocation.
+    channels: usize,
+    /// Whether they are one access.
+    in_runs: bool,
+    /// The steps whose loads are in flight together.
+    together: u32,
+}
+
+impl Pass<'_> {
+    /// The result, which has the order in memory of the indices, or else of the source.
+    pub fn target(&self) -> ImageShape {
+        let [d, h, w] = self.axes.map(|axis| if self.gradient { axis.image } else { axis.windows });
+        let shape = [self.source.shape()[0], self.source.shape()[1], d, h, w];
+        ImageShape { shape, channels_last: is_channels_last(self.indices.unwrap_or(self.source)) }
+    }
+
+    /// The most steps that the walk for one output can have.
+    fn steps(&self) -> u64 {
+        let along = |axis: &Axis| match (self.gradient, self.uneven) {
+            (false, _) => axis.taps.min(axis.image),
+            (true, false) => axis.overlap(),
+            (true, true) => most_overlapped(axis.image, axis.windows).min(axis.windows),
+        };
+        self.axes.iter().map(|axis| along(axis) as u64).product()
+    }
+
+    /// The most channels, up to `most`, that are a run in every tensor.
+    fn run_width(&self, most: usize) -> usize {
+        if !self.target().channels_last {
+            return 1;
+        }
+        // A run of indices may be two accesses.
+        let of_indices = |indices| match run_width(indices, 1, 4) {
+            4 => most,
+            narrower => narrower,
+        };
+        run_width(self.source, 1, most.min(self.indices.map_or(most, of_indices)))
+    }
+
+    fn kernel(&self, most: usize, together: u32) -> Kernel {
+        let (channels, in_runs) = match self.run_width(most) {
+            _ if self.source.dtype().size() == 8 => (1, false),
+            1 => (most.min(4).min(self.source.shape()[1].next_power_of_two()), false),
+            width => (width, true),
+        };
+        Kernel { channels, in_runs, together }
+    }
+
+    pub fn run(&self) -> Result<Pooled> {
+        // The gradient's walks are short and uneven, so steps taken together would often be idle.
+        let together = match self.steps() {
+            _ if self.gradient => 1,
+            steps if steps.is_multiple_of(3) => 3,
+            steps => steps.clamp(1, 4) as u32,
+        };
+        let default = self.kernel(8, together);
+        let kernels = || {
+            let mut kernels = Vec::new();
+            for (most, together) in [(1, 1), (1, 4), (4, 1), (4, 4), (8, 1), (8, 2), (8, 4)] {
+                let kernel = self.kernel(most, together);
+                kernels.extend((!kernels.contains(&kernel)).then_some(kernel));
+            }
+            kernels
+        };
+        let source = self.source;
+        let problem = (self.name, self.kind, source.dtype(), self.target(), self.axes);
+        // The chosen kernel runs last.
+        let indices = Cell::new(None);
+        let values = run_best(source.context(), problem, default, kernels, |kernel| {
+            let (values, places) = self.run_on(kernel)?;
+            indices.set(places);
+            Ok(values)
+        })?;
+        Ok((values, indices.take()))
+    }
+
+    fn run_on(&self, kernel: Kernel) -> Result<Pooled> {
+        let (context, dtype, shape) = (self.source.context(), self.source.dtype(), self.target());
+        let writes_indices = self.kind == Kind::MaxWithIndices;
+        let allocate = |shape: ImageShape, dtype| -> Result<Pooled> {
+            let indices = writes_indices.then(|| shape.allocate(self.name, context, DType::I32));
+            Ok((shape.allocate(self.name, context, dtype)?, indices.transpose()?))
+        };
+        let all_steps = ((shape.len() / kernel.channels) as u64).saturating_mul(self.steps());
+        let slice_steps = (all_steps / FULL_DEVICE).clamp(SLICE_STEPS[0], SLICE_STEPS[1]);
+        let slices = self.steps().div_ceil(slice_steps).max(1) as usize;
+        let launch = |target: &Pooled| self.launch(kernel, target, slices, slice_steps as u32);
+        if slices == 1 || shape.len() == 0 {
+            let target = allocate(shape, dtype)?;
+            return launch(&target).map(|()| target);
+        }
+
+        // The slices are the positions of an image that has a channel for each output.
+        let sliced = ImageShape { shape: [1, shape.len(), 1, 1, slices], channels_last: true };
+        if self.gradient || matches!(self.kind, Kind::Mean { .. }) {
+            let (partial, target) = (allocate(sliced, DType::F32)?, allocate(shape, dtype)?);
+            launch(&partial)?;
+            Finish::default().sum_slices(&partial.0.with_axes(&[4, 1]), &target.0, 1)?;
+            return Ok(target);
+        }
+        let partial = allocate(sliced, dtype)?;
+        launch(&partial)?;
+        let (axes, uneven) = PoolOptions::adaptive(1).axes(self.name, &sliced.shape)?;
+        let join = Pass { axes, uneven, source: &partial.0, indices: partial.1.as_ref(), ..*self };
+        let (values, indices) = join.run_on(join.kernel(4, 4))?;
+        Ok((shape.view(&values)?, indices.map(|indices| shape.view(&indices)).transpose()?))
+    }
+
+    fn launch(
+        &self,
+        kernel: Kernel,
+        target: &Pooled,
+        slices: usize,
+        slice_steps: u32,
+    ) -> Result<()> {
+        let (source, shape) = (self.source, self.target());
+        let [batch, channels, d, h, w] = shape.shape;
+        let tiles = channels.div_ceil(kernel.channels);
+        let count = batch * tiles * d * h * w;
+        let bytes = shape.len() as u64 * source.dtype().size() as u64;
+        let work = (bytes * WORK_PER_BYTE).saturating_mul(self.steps() + 1);
+        let grid = Grid::linear(self.name, count, THREADS).with_work(work);
+        let Axis { image, windows, taps, .. } = self.axes[0];
+        kernels::Pool {
+            input_type: type_code(source.dtype()),
+            output_type: type_code(target.0.dtype()),
+            maximum: !matches!(self.kind, Kind::Mean { .. }),
+            gradient: self.gradient,
+            adaptive: self.uneven,
+            deep: [image, windows, taps] != [1; 3] || self.axes[0].padding > 0,
+            writes_indices: target.1.is_some(),
+            own: kernel.channels as u32,
+            width: if kernel.in_runs { kernel.channels as u32 } else { 1 },
+            together: kernel.together,
+            source: source.input(),
+            source_indices: self.indices.map_or(Arg::Unused, Tensor::input),
+            target: target.0.output(),
+            target_indices: target.1.as_ref().map_or(Arg::Unused, Tensor::output),
+            axes: Arg::Block(&axes_block(self.name, &self.axes)?),
+            source_strides: strides_of(source),
+            index_strides: self.indices.map_or([0; 5], strides_of),
+            count: count as u32,
+            target_len: shape.len() as u32,
+            channels: channels as u32,
+            channels_last: shape.channels_last.into(),
+            slice_steps,
+            counts_padding: (self.kind == Kind::Mean { counts_padding: true }).into(),
+            joins_slices: self.indices.is_some().into(),
+            tiles: Divisor::words(tiles),
+        }
+        .launch(source.context(), Grid { extent: [count, slices, 1], ..grid })
+    }
+}
