@@ -17,6 +17,7 @@ mod reduce;
 mod resize;
 mod scan;
 mod sort;
+mod team;
 mod transpose;
 mod tuning;
 mod walk;

@@ -1,6 +1,7 @@
 //! Running sums, products and extremes along one axis.
 
 use super::reduce::total_type;
+use super::team::SIDE_BY_SIDE;
 use super::tuning::run_best;
 use super::{local_size, type_code};
 use crate::Result;
@@ -16,8 +17,6 @@ const QUICK_ROUNDS: usize = 8;
 const BUSY: usize = 1 << 15;
 /// Long lines are cut into chunks until there are about this many invocations.
 const FULL_DEVICE: usize = 1 << 19;
-/// Lines that are neighbours in memory are read by up to this many invocations side by side.
-const SIDE_BY_SIDE: usize = 32;
 
 /// The axis of a scan such as [`cumsum`](Tensor::cumsum), and its options. A number is an axis.
 #[derive(Clone, Copy, Debug)]

@@ -4,6 +4,7 @@ use super::given::Given;
 use super::options::{Operands, optional};
 use crate::Result;
 use crate::ops::reduce::Reduction;
+use crate::ops::team::{COALESCED, SIDE_BY_SIDE};
 use crate::ops::tuning::run_best;
 use crate::ops::{allows_local_size, type_code};
 use crate::runtime::kernels::{self, codes};
@@ -12,10 +13,6 @@ use crate::tensor::{DType, Tensor};
 
 /// How many fours an invocation may hold. Each number is a pipeline.
 const SIZE_CLASSES: [usize; 6] = [1, 2, 3, 4, 6, 8];
-/// Lanes enough to cover whole sectors of memory with each access.
-const COALESCED: usize = 8;
-/// Lines that are neighbours in memory are read by up to this many invocations side by side.
-const SIDE_BY_SIDE: usize = 32;
 /// The longest row that one invocation takes by way of shared memory.
 const MAX_STAGED: usize = 16;
 

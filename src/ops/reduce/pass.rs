@@ -3,6 +3,7 @@
 use super::Reduction;
 use super::route::depth_in_memory;
 use crate::Result;
+use crate::ops::team::{COALESCED, SIDE_BY_SIDE};
 use crate::ops::{allows_local_size, local_size, type_code};
 use crate::runtime::kernels::{self, codes};
 use crate::runtime::{Context, Grid, WORK_PER_BYTE};
@@ -12,8 +13,6 @@ use crate::tensor::{DType, Tensor};
 const MAX_LOADS: usize = 256;
 /// A line that a team covers in this many rounds is done before another dispatch could start.
 const QUICK_ROUNDS: usize = 4;
-/// Lines that are neighbours in memory are read by up to this many invocations side by side.
-const SIDE_BY_SIDE: usize = 32;
 /// A shorter line would waste too much of the fours at its ends.
 const MIN_ALONG: usize = 16;
 
@@ -87,8 +86,8 @@ impl Plan {
         let depth = if reads == codes::READ_ELEMENT { 2 * self.depth } else { self.depth };
 
         let rounds = (teams * loads / (depth * self.fill)).clamp(1, self.rounds);
-        // Lanes that lie side by side should cover whole sectors of memory between them.
-        let least = if spacing == 1 { (loads / 2).min(4) } else { 1 };
+        // Further rounds must not leave so few lanes side by side that they waste cache lines.
+        let least = if spacing == 1 { loads.div_ceil(depth).min(COALESCED) } else { 1 };
         let lanes = loads.div_ceil(depth * rounds).max(least).next_power_of_two();
         let lanes = lanes.min(self.threads as usize / spacing);
 

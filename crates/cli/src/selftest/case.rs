@@ -95,6 +95,15 @@ impl Table<'_> {
         self.add(format!("refused/{name}"), inputs.into(), Action::Refuses(operator, message));
     }
 
+    /// Marks the family's cases so far as slow in software, if their `group/detail` starts with one
+    /// of `prefixes`.
+    pub fn mark_slow(&mut self, prefixes: &[&str]) {
+        for prefix in prefixes.iter().map(|prefix| format!("{}/{prefix}", self.family)) {
+            let named = self.cases.iter_mut().filter(|case| case.name.starts_with(&prefix));
+            named.for_each(|case| case.slow = true);
+        }
+    }
+
     fn add(&mut self, name: impl Display, inputs: Vec<Input>, action: Action) -> &mut Case {
         let (name, index) = (format!("{}/{name}", self.family), self.cases.len());
         self.cases.push(Case {

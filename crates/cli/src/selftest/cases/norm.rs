@@ -156,6 +156,7 @@ pub fn layer_norm_cases(table: &mut Table) {
     let inputs = with_factors(random(F32, [5, 384]), F32, 384);
     add_layer_norm(table, "each-kernel/384".into(), inputs, ROWS, AFFINE).on_each_kernel();
 
+    table.mark_slow(&["options/wide-affine", "options/residual-40001", "each-kernel"]);
     let refusals = [
         ("weight-shape", random(F32, [2]), AFFINE, "must broadcast to [3]"),
         ("factor-types", random(F16, [3]), AFFINE, "types differ"),
@@ -240,6 +241,17 @@ pub fn channel_cases(table: &mut Table) {
         add_channel_cases(table, name.into(), input, F32, uses);
     }
     add_channel_cases(table, "f16/narrow-tables".into(), images(F16, 4), F16, AFFINE);
+
+    // Only a result that is channels-last has this view.
+    table
+        .computes(
+            "each-kernel/stays-channels-last",
+            [images(F32, 19).stored_as(CHANNELS_LAST)],
+            |x| x[0].group_norm(12, Norm::new(EPSILON))?.permute([0, 2, 3, 1])?.view([x[0].len()]),
+            |x| group_norm(x, 12, PLAIN).permute(CHANNELS_LAST).reshape(&[x[0].items.len()]),
+        )
+        .on_each_kernel();
+    table.mark_slow(&["each-kernel"]);
 
     let (plain, inputs) = (|| Norm::new(EPSILON), || [random(F32, [2, 6]), random(F32, [5])]);
     table.refuses("groups", inputs(), move |x| x[0].group_norm(4, plain()), "4 equal groups");

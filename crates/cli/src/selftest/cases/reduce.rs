@@ -212,6 +212,7 @@ pub fn cases(table: &mut Table) {
         |x| x[0].sum(Axes::keep([0, 1])),
         |x| Sum.on_host(&x[0], &[0, 1]).reshape(&[1, 1, 6]),
     );
+    table.mark_slow(&["each-kernel/tall", "sum-bf16", "any-i64", "max-u32", "max-f16", "prod-u8"]);
     let matrix = |dtype| [random(dtype, [2, 0])];
     table.refuses("max-of-nothing", matrix(F32), |x| x[0].max(1), "hold no element");
     table.refuses("argmin-of-nothing", matrix(F32), |x| x[0].argmin(..), "hold no element");

@@ -179,5 +179,6 @@ pub fn cases(table: &mut Table) {
     }
     let long = random(I32, [2, 40_001]);
     plain(Sum, 1).add(table, "each-kernel/long-rows".into(), long).on_each_kernel();
+    table.mark_slow(&["sum-f16", "prod-i64", "max-u32", "max-i8", "each-kernel"]);
     table.refuses("rank-0", [random(F32, [])], |x| x[0].cumsum(0), "has no axis 0");
 }

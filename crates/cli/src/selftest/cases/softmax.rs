@@ -116,6 +116,7 @@ pub fn cases(table: &mut Table) {
     for (detail, shape) in shapes {
         add(table, format!("each-kernel/{detail}"), random(F32, shape), 1, false).on_each_kernel();
     }
+    table.mark_slow(&["f16/long", "f16/wide", "log-f32/wide", "log-f32/long", "log-f32/width-409"]);
     table.refuses("integers", [random(I32, [3])], |x| x[0].softmax(0), "it takes floats");
     table.refuses("rank-0", [random(F32, [])], |x| x[0].log_softmax(-1), "has no axis -1");
 }

@@ -124,6 +124,7 @@ pub fn cases(table: &mut Table) {
             .add(table, format!("each-kernel/{detail}"), random(F32, [2, 9001]))
             .on_each_kernel();
     }
+    table.mark_slow(&["bf16", "u32", "i8", "bool"]);
     table.refuses("k", [random(F32, [2, 3])], |x| x[0].top_k(4, 1, Descending), "fewer than 4");
     table.refuses("rank-0", [random(F32, [])], |x| x[0].sort(0, Ascending), "has no axis 0");
 }
