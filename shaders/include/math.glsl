@@ -167,7 +167,9 @@ float log2_c(float x) {
 }
 
 float log1p_c(float x) {
-    return !is_nan(x) && x > -0.29 && x < 0.41 ? with_sign_of(log_series(x / (2.0 + x)), x) : log_c(1.0 + x);
+    // Halving one of the smallest floats could flush it to zero.
+    if (magnitude_bits(x) < floatBitsToUint(1e-8)) return x;
+    return !is_nan(x) && x > -0.29 && x < 0.41 ? log_series(x / (2.0 + x)) : log_c(1.0 + x);
 }
 
 float expm1_c(float x) {

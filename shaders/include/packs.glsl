@@ -32,7 +32,7 @@ void store_pack(uvec2 address, uint type, uint index, Pack pack) {
 // The same for a pack of only `count` elements. No word past them is touched.
 void load_partial_pack(uvec2 address, uint type, uint index, uint count, inout Pack pack) {
     uint first = index / LANES * pack_words(type), last = (count * size_of(type) - 1) / 4;
-    UNROLLED(i, min(LANES * 2, 8)) {
+    UNROLLED(i, 8) {
         if (i < pack_words(type)) pack.words[i] = In(address).words[first + min(i, last)];
     }
 }

@@ -66,13 +66,14 @@ float float_step(uint op, float a, float b, float c) {
     if (IS(OP_LOG1P)) r = log1p_c(a);
     if (IS(OP_LOG2)) r = log2_c(a);
     if (IS(OP_ERF)) r = erf_c(a);
-    if (IS(OP_SIN)) r = cos_sin(a).y;
-    if (IS(OP_COS)) r = cos_sin(a).x;
-    if (IS(OP_TAN)) r = tan_c(a);
-    if (IS(OP_ASIN)) r = atan2_c(a, other_side(a));
-    if (IS(OP_ACOS)) r = atan2_c(other_side(a), a);
-    if (IS(OP_ATAN)) r = atan2_c(a, 1.0);
-    if (IS(OP_ATAN2)) r = atan2_c(a, b);
+    if (IS(OP_SIN) || IS(OP_COS) || IS(OP_TAN)) {
+        vec2 point = cos_sin(a);
+        r = op == OP_SIN ? point.y : op == OP_COS ? point.x : point.y / point.x;
+    }
+    if (IS(OP_ASIN) || IS(OP_ACOS) || IS(OP_ATAN) || IS(OP_ATAN2)) {
+        float other = op == OP_ATAN2 ? b : op == OP_ATAN ? 1.0 : other_side(a);
+        r = atan2_c(op == OP_ACOS ? other : a, op == OP_ACOS ? a : other);
+    }
     if (IS(OP_SINH)) r = sinh_c(a);
     if (IS(OP_COSH)) r = cosh_c(a);
     if (IS(OP_TANH)) r = tanh_c(a);
@@ -81,9 +82,10 @@ float float_step(uint op, float a, float b, float c) {
     if (IS(OP_ATANH)) r = atanh_c(a);
     if (IS(OP_RELU)) r = maximum(a, 0.0);
     if (IS(OP_LEAKY_RELU)) r = is_negative(a) ? arithmetic(OP_MUL, a, b) : a;
-    if (IS(OP_ELU)) r = is_negative(a) ? b * expm1_c(a) : a;
-    if (IS(OP_CELU)) r = is_negative(a) ? b * expm1_c(a / b) : a;
-    if (IS(OP_SELU)) r = is_negative(a) ? 1.758099341 * expm1_c(a) : 1.050700987 * a;
+    if (IS(OP_ELU) || IS(OP_CELU) || IS(OP_SELU)) {
+        vec2 scales = op == OP_SELU ? vec2(1.758099341, 1.050700987) : vec2(b, 1.0);
+        r = is_negative(a) ? scales.x * expm1_c(op == OP_CELU ? a / b : a) : scales.y * a;
+    }
     if (IS(OP_SIGMOID)) r = sigmoid(a);
     if (IS(OP_LOG_SIGMOID)) r = -softplus(-a);
     if (IS(OP_HARD_SIGMOID)) r = clamp_c(a * b + c, 0.0, 1.0);

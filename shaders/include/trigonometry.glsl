@@ -45,11 +45,6 @@ vec2 cos_sin(float x) {
     return bits >= INFINITY_BITS ? vec2(NAN) : point;
 }
 
-float tan_c(float x) {
-    vec2 point = cos_sin(x);
-    return point.y / point.x;
-}
-
 float atan2_c(float y, float x) {
     uint across = magnitude_bits(x), up = magnitude_bits(y), most = max(across, up);
     vec2 sides = uintBitsToFloat(uvec2(min(across, up), most));

@@ -8,6 +8,7 @@ mod device_loss;
 mod endurance;
 mod fixtures;
 mod full_heap;
+mod fusion;
 mod model;
 mod placement;
 mod queues;

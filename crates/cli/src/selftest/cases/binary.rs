@@ -1,9 +1,9 @@
 //! Arithmetic, comparisons and selection: their values. Their layouts are in `layout.rs`.
 
-use vkiln::DType::{self, Bool, F16, F32, I32, U8, U32};
+use vkiln::DType::{self, BF16, Bool, F16, F32, I8, I32, I64, U8, U32};
 use vkiln::{Operand, Result, Tensor};
 
-use super::unary::LOG_ULPS;
+use super::unary::{ATAN_ULPS, LOG_ULPS};
 use crate::selftest::array::Array;
 use crate::selftest::case::{Table, Tensors};
 use crate::selftest::element::{ALL, edges, wrap};
@@ -17,33 +17,55 @@ type Operator = fn(&Tensor, Operand) -> Result<Tensor>;
 pub enum Rule {
     Floats(fn(f64, f64) -> Approx),
     Numbers(fn(f64, f64) -> Approx, fn(i64, i64) -> i64),
+    Integers(fn(i64, i64) -> i64),
     Comparison(fn(&f64, &f64) -> bool),
 }
 
-pub const ADD: Rule = Rule::Numbers(|a, b| Approx::within(a + b, 0.0), |a, b| a + b);
-pub const SUB: Rule = Rule::Numbers(|a, b| Approx::within(a - b, 0.0), |a, b| a - b);
+pub const ADD: Rule = Rule::Numbers(|a, b| Approx::within(a + b, 0.0), i64::wrapping_add);
+pub const SUB: Rule = Rule::Numbers(|a, b| Approx::within(a - b, 0.0), i64::wrapping_sub);
 pub const MUL: Rule = Rule::Numbers(|a, b| Approx::within(a * b, 0.0), i64::wrapping_mul);
 pub const DIV: Rule = Rule::Numbers(
     |a, b| Approx::within(a / b, DIVISION_ULPS),
-    |a, b| a.checked_div(b).unwrap_or(0),
+    |a, b| if b == 0 { 0 } else { a.wrapping_div(b) },
 );
 const REM: Rule = Rule::Numbers(|a, b| Approx::exact(a % b), |a, b| a.checked_rem(b).unwrap_or(0));
+const REM_FLOOR: Rule = Rule::Numbers(
+    |a, b| match a % b {
+        0.0 => Approx::exact(0f64.copysign(b)),
+        rest => Approx::exact(if (rest < 0.0) == (b < 0.0) { rest } else { rest + b }),
+    },
+    |a, b| match a.checked_rem(b).unwrap_or(0) {
+        rest if rest != 0 && (rest < 0) != (b < 0) => rest + b,
+        rest => rest,
+    },
+);
+const ATAN2: Rule = Rule::Floats(|y, x| Approx::within(y.atan2(x), ATAN_ULPS));
+const SHL: Rule = Rule::Integers(|a, n| if (0..64).contains(&n) { a << n } else { 0 });
+const SHR: Rule = Rule::Integers(|a, n| a >> if (0..64).contains(&n) { n } else { 63 });
 const MAXIMUM: Rule = Rule::Numbers(|a, b| extreme(a, b, f64::max), i64::max);
 const MINIMUM: Rule = Rule::Numbers(|a, b| extreme(a, b, f64::min), i64::min);
 
 /// Narrow types are widened when loaded, so a few operators are enough to test each of them.
-const OPERATORS: [(&str, Operator, Rule, &[DType]); 14] = [
-    ("add", |a, b| a.add(b), ADD, &[F32, F16, I32, U32, U8]),
+/// `wide.rs` runs them on `i64`.
+pub const OPERATORS: [(&str, Operator, Rule, &[DType]); 21] = [
+    ("add", |a, b| a.add(b), ADD, &[F32, F16, BF16, I32, U32, I8, U8]),
     ("sub", |a, b| a.sub(b), SUB, &[F32, I32, U8]),
     ("mul", |a, b| a.mul(b), MUL, &[F32, F16, I32, U8]),
-    ("div", |a, b| a.div(b), DIV, &[F32, F16, I32, U32, U8]),
+    ("div", |a, b| a.div(b), DIV, &[F32, F16, I32, U32, I8, U8]),
     ("rem", |a, b| a.rem(b), REM, &[F32, F16, I32, U32]),
-    ("pow", |a, b| a.pow(b), Rule::Floats(pow), &[F32, F16]),
+    ("pow", |a, b| a.pow(b), Rule::Numbers(pow, integer_pow), &[F32, F16, I32, U32]),
+    ("rem_floor", |a, b| a.rem_floor(b), REM_FLOOR, &[F32, I32, U32]),
+    ("atan2", |a, b| a.atan2(b), ATAN2, &[F32]),
+    ("and", |a, b| a.and(b), Rule::Integers(|a, b| a & b), &[I32, Bool]),
+    ("or", |a, b| a.or(b), Rule::Integers(|a, b| a | b), &[U32, Bool]),
+    ("xor", |a, b| a.xor(b), Rule::Integers(|a, b| a ^ b), &[I8, Bool]),
+    ("shl", |a, b| a.shl(b), SHL, &[I32, U8]),
+    ("shr", |a, b| a.shr(b), SHR, &[I32, U32, I8]),
     ("maximum", |a, b| a.maximum(b), MAXIMUM, &[F32, F16, I32, U32]),
     ("minimum", |a, b| a.minimum(b), MINIMUM, &[F32, I32, U32]),
     ("eq", |a, b| a.eq(b), Rule::Comparison(f64::eq), &[F32, I32, Bool]),
     ("ne", |a, b| a.ne(b), Rule::Comparison(f64::ne), &[F32, I32]),
-    ("lt", |a, b| a.lt(b), Rule::Comparison(f64::lt), &[F32, F16, I32, U32]),
+    ("lt", |a, b| a.lt(b), Rule::Comparison(f64::lt), &[F32, F16, I32, U32, I8]),
     ("le", |a, b| a.le(b), Rule::Comparison(f64::le), &[F32, I32]),
     ("gt", |a, b| a.gt(b), Rule::Comparison(f64::gt), &[F32, I32, U8]),
     ("ge", |a, b| a.ge(b), Rule::Comparison(f64::ge), &[F32, I32, U32]),
@@ -69,7 +91,8 @@ const PINNED: [(&str, DType, &[[f64; 3]]); 4] = [
 ];
 
 /// A number on the right. That beside `f16` is past its range, and has to keep `f32`'s.
-const WITH_NUMBERS: [(&str, Operator, Rule, DType, f64); 6] = [
+const WITH_NUMBERS: [(&str, Operator, Rule, DType, f64); 7] = [
+    ("mul", |a, b| a.mul(b), MUL, I8, -128.0),
     ("sub", |a, b| a.sub(b), SUB, F32, 0.375),
     ("div", |a, b| a.div(b), DIV, F16, 100_000.0),
     ("mul", |a, b| a.mul(b), MUL, I32, -3.0),
@@ -83,10 +106,11 @@ impl Rule {
         let dtype = a.dtype;
         match self {
             Self::Comparison(holds) => a.zip(b, Bool, |a, b| Approx::exact(holds(&a, &b).into())),
-            Self::Numbers(_, integers) if !dtype.is_float() => {
+            Self::Floats(floats) => a.zip(b, dtype, floats),
+            Self::Numbers(floats, _) if dtype.is_float() => a.zip(b, dtype, floats),
+            Self::Numbers(_, integers) | Self::Integers(integers) => {
                 a.zip(b, dtype, |a, b| Approx::exact(wrap(dtype, integers(a as i64, b as i64))))
             }
-            Self::Floats(floats) | Self::Numbers(floats, _) => a.zip(b, dtype, floats),
         }
     }
 }
@@ -103,6 +127,14 @@ fn pow(x: f64, y: f64) -> Approx {
     Approx::within(x.powf(y), by_logarithm.max(by_squaring))
 }
 
+fn integer_pow(base: i64, exponent: i64) -> i64 {
+    if exponent < 0 && !matches!(base, 1 | -1) {
+        return 0;
+    }
+    let factor = |bit: u32| if exponent >> bit & 1 == 1 { base } else { 1 };
+    (0..64).rev().fold(1, |power: i64, bit| power.wrapping_mul(power).wrapping_mul(factor(bit)))
+}
+
 /// Each edge value against each other one.
 fn edge_pairs(dtype: DType) -> [Input; 2] {
     let edges = edges(dtype);
@@ -114,11 +146,11 @@ pub fn cases(table: &mut Table) {
     for (name, operator, rule, dtypes) in OPERATORS {
         for &dtype in dtypes {
             let any = || random(dtype, [2003]);
-            let small = if dtype == I32 || dtype.is_float() { -20 } else { 0 };
+            let small = if matches!(dtype, U32 | U8 | Bool) { 0 } else { -20 };
             let inputs = [
                 ("edges", edge_pairs(dtype)),
                 ("random", [any(), any()]),
-                ("small-whole", [any(), any().whole(small, 20)]),
+                ("small-whole", [any(), any().whole(small, 35)]),
             ];
             let run = move |x: &Tensors| operator(&x[0], (&x[1]).into());
             for (detail, inputs) in inputs {
@@ -164,6 +196,48 @@ fn selections(table: &mut Table) {
         );
     }
     table.computes(
+        "select-numbers/i64",
+        [random(Bool, [301])],
+        |x| x[0].select(-1i64 << 40, 7),
+        |x| x[0].map(I64, |holds| Approx::exact(if holds == 0.0 { 7.0 } else { -(2f64.powi(40)) })),
+    );
+    table.computes(
+        "select-number-first/bf16",
+        [random(Bool, [5, 1]), random(BF16, [8])],
+        |x| x[0].select(0.5, &x[1]),
+        |x| where_else(&Array::new(BF16, &[], [0.5]), &x[0], &x[1]),
+    );
+    let clamp = |x: &Array, low: &Array, high: &Array| {
+        MINIMUM.apply(&MAXIMUM.apply(x, low).map(x.dtype, |raised| raised.value), high)
+    };
+    for dtype in [F32, I32, U32] {
+        let ([x, low], len) = (edge_pairs(dtype), edges(dtype).len().pow(2));
+        table.computes(
+            format!("clamp-{dtype}/tensors"),
+            [x, low, random(dtype, [len]).starting_with(&edges(dtype))],
+            |x| x[0].clamp(&x[1], &x[2]),
+            move |x| clamp(&x[0], &x[1], &x[2]),
+        );
+    }
+    table.computes(
+        "clamp-f16/numbers",
+        [random(F16, [301]).starting_with(&edges(F16))],
+        |x| x[0].clamp(-1, 0.5),
+        move |x| clamp(&x[0], &Array::new(F16, &[], [-1.0]), &Array::new(F16, &[], [0.5])),
+    );
+    table.computes(
+        "prelu-f32/channels",
+        [random(F32, [2, 3, 4, 5]), random(F32, [3, 1, 1])],
+        |x| x[0].leaky_relu(&x[1]),
+        |x| x[0].zip(&x[1], F32, |x, slope| Approx::exact(if x < 0.0 { x * slope } else { x })),
+    );
+    table.computes(
+        "eq-bf16-number/rounded",
+        [listed(BF16, &[0.1, 0.25])],
+        |x| x[0].eq(0.1),
+        |_| Array::new(Bool, &[2], [1.0, 0.0]).exactly(),
+    );
+    table.computes(
         "eq-f16-number/rounded",
         [listed(F16, &[0.099_975_585_937_5, 0.25])],
         |x| x[0].eq(0.1),
@@ -183,8 +257,11 @@ fn refusals(table: &mut Table) {
     table.refuses("shapes", shapes, |x| x[0].add(&x[1]), "[2, 3] and [2]");
     table.refuses("types", pair(F32, F16), |x| x[0].add(&x[1]), "types differ");
     table.refuses("add-of-bool", pair(Bool, Bool), |x| x[0].add(&x[1]), "it takes numbers");
+    table.refuses("shl-of-bool", pair(Bool, Bool), |x| x[0].shl(&x[1]), "it takes integers");
+    table.refuses("sides", pair(F32, F16), |x| x[0].is_nan()?.select(&x[0], &x[1]), "types differ");
     table.refuses("condition", pair(F32, U8), |x| x[0].where_else(&x[1], 0), "not bool");
-    for (dtype, number) in [(I32, 0.5), (I32, f64::NAN), (U32, -1.0), (U8, 256.0), (Bool, 2.0)] {
+    let misfits = [(I32, 0.5), (I32, f64::NAN), (U32, -1.0), (U8, 256.0), (I8, 128.0), (Bool, 2.0)];
+    for (dtype, number) in misfits.into_iter().chain([(I64, 2f64.powi(63))]) {
         let (name, input) = (format!("{number}-as-{dtype}"), random(dtype, [3]));
         table.refuses(name, [input], move |x| x[0].eq(number), "is not a value of");
     }

@@ -1,12 +1,12 @@
 //! Fills, views and strided copies.
 
-use vkiln::DType::{Bool, F16, F32, I32, U8, U32};
-use vkiln::{Context, DType, Element, Result, Tensor, f16};
+use vkiln::DType::{BF16, Bool, F16, F32, I8, I32, I64, U8, U32};
+use vkiln::{Context, DType, Result, Tensor};
 
 use super::layout::LENGTHS;
 use crate::selftest::array::Array;
-use crate::selftest::case::Table;
-use crate::selftest::element::{ALL, edges};
+use crate::selftest::case::{Table, Tensors};
+use crate::selftest::element::edges;
 use crate::selftest::input::{listed, random};
 
 type View = (&'static str, fn(&Tensor) -> Result<Tensor>, fn(&Array) -> Array);
@@ -27,7 +27,7 @@ const VIEWS: [View; 10] = [
 
 pub fn cases(table: &mut Table) {
     // Types of one size share their pipelines.
-    for dtypes in [&[F32, I32, U32][..], &[F16], &[U8, Bool]] {
+    for dtypes in [&[F32, I32, U32][..], &[F16, BF16], &[U8, I8, Bool], &[I64]] {
         for &dtype in dtypes {
             copies(table, &format!("{}-byte/{dtype}", dtype.size()), dtype);
         }
@@ -55,7 +55,7 @@ pub fn cases(table: &mut Table) {
         |x| x[0].exactly(),
     );
     transfers(table);
-    fills(table);
+    transpositions(table);
     refusals(table);
 }
 
@@ -123,41 +123,66 @@ fn transfers(table: &mut Table) {
             |x| x[0].exactly(),
         );
         table.computes(
+            format!("transfers/to_bytes_async-{name}"),
+            [view.clone()],
+            |x| Tensor::from_bytes(x.context, &x[0].to_bytes_async()?.wait()?, x[0].shape(), U8),
+            |x| x[0].exactly(),
+        );
+        table.computes(
             format!("transfers/to_context-{name}"),
             [view],
             |x| x[0].to_context(&Context::global(x.context.adapter())?)?.to_context(x.context),
             |x| x[0].exactly(),
         );
     }
+    for dtype in [I64, BF16] {
+        table.computes(
+            format!("transfers/bytes-{dtype}"),
+            [random(dtype, [5, 3]).sliced(1)],
+            move |x| {
+                let shifted = [&[0][..], &x[0].to_bytes()?].concat();
+                Tensor::from_bytes(x.context, &shifted[1..], [5, 3], dtype)
+            },
+            |x| x[0].exactly(),
+        );
+    }
+    table.computes(
+        "transfers/bytes-as-bool",
+        [],
+        |x| Tensor::from_bytes(x.context, &[0, 1, 2, 255], [4], Bool)?.eq(true),
+        |_| Array::new(Bool, &[4], [0.0, 1.0, 1.0, 1.0]).exactly(),
+    );
 }
 
-fn fills(table: &mut Table) {
-    fn full<T: Element + Into<f64>>(table: &mut Table, value: T) {
-        for len in LENGTHS {
-            table.computes(
-                format!("full-{}/{len}", T::DTYPE),
-                [],
-                move |x| Tensor::full(x.context, [len], value),
-                move |_| Array::new(T::DTYPE, &[len], vec![value.into(); len]).exactly(),
-            );
+/// Copies in tiles: each shape of tile, vectors on neither, either and both sides, and batches.
+fn transpositions(table: &mut Table) {
+    let channels_last = |dtype, shape: [usize; 4]| random(dtype, shape).stored_as(&[0, 2, 3, 1]);
+    let sources = [
+        ("f32-vectors", random(F32, [2, 132, 72]).transposed(), true),
+        ("f16-odd", random(F16, [131, 67]).transposed(), true),
+        ("u8-vectors", random(U8, [3, 68, 132]).transposed().sliced(4), false),
+        ("from-3-channels", channels_last(F32, [2, 3, 28, 23]), true),
+        ("from-128-channels", channels_last(F16, [2, 128, 7, 7]), false),
+        ("to-3-channels", random(U8, [2, 36, 31, 3]).stored_as(&[0, 3, 1, 2]), false),
+        ("to-7-channels", random(I64, [300, 7]).transposed(), false),
+        ("to-13-channels", random(F32, [300, 13]).transposed().unaligned(), false),
+        ("broadcast", random(F32, [40, 33]).transposed().broadcast_to([3, 40, 33]), false),
+        ("rank-8", random(F32, [23, 2, 3, 2, 2, 3, 2, 25]).stored_as(&[7, 6, 5, 4, 3, 2, 1, 0]), false),
+    ];
+    for (name, source, each_kernel) in sources {
+        let case = table
+            .computes(format!("tiles-{name}/new"), [source], |x| x[0].contiguous(), |x| x[0].exactly())
+            .also_split(name == "from-128-channels");
+        if each_kernel {
+            case.on_each_kernel();
         }
     }
-    full(table, -0.1f32);
-    full(table, f16::NEG_INFINITY);
-    full(table, i32::MIN + 1);
-    full(table, u32::MAX - 1);
-    full(table, 201u8);
-    full(table, true);
-    for dtype in ALL {
-        for len in LENGTHS {
-            table.computes(
-                format!("zeros/{dtype}-{len}"),
-                [],
-                move |x| Tensor::zeros(x.context, [len], dtype),
-                move |_| Array::new(dtype, &[len], vec![0.0; len]).exactly(),
-            );
-        }
-    }
+    table.updates(
+        "tiles-into-view/channels-last",
+        [channels_last(F16, [2, 36, 5, 8]).sliced(4), random(F16, [36, 5, 8])],
+        |x| x[0].copy_from(&x[1]),
+        |x| x[1].broadcast(&x[0].shape).exactly(),
+    );
 }
 
 fn refusals(table: &mut Table) {
@@ -173,6 +198,9 @@ fn refusals(table: &mut Table) {
     table.refuses("to_vec", matrix(), |x| x[0].to_vec::<i32>(), "holds f32, not i32");
     table.refuses("write", matrix(), |x| x[0].write(&[0.0f32; 5]), "6 elements, not 5");
     table.refuses("item", matrix(), |x| x[0].item::<f32>(), "6 elements, not 1");
+    let bytes = |len| move |x: &Tensors| Tensor::from_bytes(x.context, &[0; 16][..len], [3], F32);
+    table.refuses("from_bytes", [], bytes(16), "3 elements, not 4");
+    table.refuses("from_bytes-partial", [], bytes(13), "13 bytes are no whole number of f32");
     let unlike = [random(F32, [3]), random(I32, [3])];
     table.refuses("copy_from", unlike, |x| x[0].copy_from(&x[1]), "types differ");
 }

@@ -1,6 +1,6 @@
 //! Operators that write into a view, which may overlap what they read.
 
-use vkiln::DType::{F16, F32, I32, U8};
+use vkiln::DType::{F16, F32, I32, I64, U8};
 use vkiln::{Result, Tensor};
 
 use super::binary::{ADD, DIV, MUL, Rule, SUB};
@@ -31,7 +31,7 @@ pub fn cases(table: &mut Table) {
             move |x| rule.apply(&x[0], &x[1]),
         );
     }
-    for dtype in [F16, U8] {
+    for dtype in [F16, U8, I64] {
         for len in LENGTHS {
             let line = || random(dtype, [len]);
             let targets = [
@@ -54,6 +54,13 @@ pub fn cases(table: &mut Table) {
         [random(I32, [6, 5]).transposed().sliced(2)],
         |x| x[0].mul_assign(-3),
         |x| MUL.apply(&x[0], &Array::new(I32, &[], [-3.0])),
+    );
+    let permuted = || random(F16, [3, 5, 7]).stored_as(&[2, 0, 1]);
+    table.updates(
+        "permuted/alike",
+        [permuted(), permuted()],
+        |x| x[0].sub_assign(&x[1]),
+        |x| SUB.apply(&x[0], &x[1]),
     );
     overlaps(table);
 

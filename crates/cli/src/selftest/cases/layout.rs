@@ -1,6 +1,6 @@
 //! How the element-wise kernel walks its operands: vectors, tails, strides and broadcasts.
 
-use vkiln::DType::{self, Bool, F16, F32, I32, U8};
+use vkiln::DType::{self, Bool, F16, F32, I32, I64, U8};
 
 use super::binary::{SUB, where_else};
 use crate::selftest::array::Array;
@@ -8,7 +8,7 @@ use crate::selftest::case::Table;
 use crate::selftest::input::{Input, random};
 
 /// Empty, shorter and longer than a vector, and over several workgroups with a tail.
-pub const LENGTHS: [usize; 6] = [0, 1, 3, 4, 5, 4099];
+pub const LENGTHS: [usize; 8] = [0, 1, 3, 4, 5, 16, 31, 4099];
 
 /// Subtraction, because it shows swapped operands.
 fn subtract(table: &mut Table, name: String, splits: bool, inputs: [Input; 2]) {
@@ -39,6 +39,19 @@ pub fn cases(table: &mut Table) {
             subtract(table, format!("matrix-{dtype}/{name}"), splits, inputs);
         }
     }
+    lines(table, I64);
+    let others = [
+        ("i64-row", [random(I64, [9, 8]).sliced(2), random(I64, [8])]),
+        ("u8-8-lanes", [random(U8, [9, 24]), random(U8, [24])]),
+        ("u8-16-lanes", [random(U8, [9, 48]).sliced(16), random(U8, [9, 1])]),
+        ("f16-8-lanes", [random(F16, [9, 1]), random(F16, [1, 24])]),
+        ("rows-of-4097", [random(F32, [5, 4097]), random(F32, [5, 1])]),
+        ("rows-of-7", [random(F32, [3001, 7]), random(F32, [3001, 1])]),
+        ("transposed-first", [random(F32, [513, 515]).transposed(), random(F32, [515])]),
+    ];
+    for (name, inputs) in others {
+        subtract(table, format!("{name}/matrix"), false, inputs);
+    }
     high_ranks(table);
 }
 
@@ -60,7 +73,7 @@ fn lines(table: &mut Table, dtype: DType) {
     subtract(table, format!("{group}/rank-0"), false, [random(dtype, []), random(dtype, [])]);
 }
 
-/// Each axis takes a word for its size and for each operand, and the push constants hold 19.
+/// An inner axis takes two words, and any axis one for each tensor with gaps. Push constants hold 15.
 fn high_ranks(table: &mut Table) {
     let ranks: [(&str, DType, &[usize], &[usize]); 4] = [
         ("rank-4", I32, &[2, 1, 4, 1], &[3, 1, 5]),
@@ -72,14 +85,16 @@ fn high_ranks(table: &mut Table) {
         let inputs = [random(dtype, a), random(dtype, b)];
         subtract(table, format!("{name}/{dtype}"), name == "rank-8-spilled", inputs);
     }
-    // One number and six axes of two operands fill the table to its last word.
-    let reversed = random(F32, [2, 3, 2, 3, 2, 3]).stored_as(&[5, 4, 3, 2, 1, 0]);
-    table.computes(
-        "rank-6-full/f32",
-        [reversed],
-        |x| x[0].sub(0.5),
-        |x| SUB.apply(&x[0], &Array::new(F32, &[], [0.5])),
-    );
+    // A number of two words and five axes fill the table to its last word, and six overflow it.
+    for rank in [5, 6] {
+        let order: Vec<_> = (0..rank).rev().collect();
+        table.computes(
+            format!("rank-{rank}-number/i64"),
+            [random(I64, &[2, 3, 2, 3, 2, 3][..rank]).stored_as(&order)],
+            |x| x[0].sub(5i64 << 33),
+            |x| SUB.apply(&x[0], &Array::new(I64, &[], [(5i64 << 33) as f64])),
+        );
+    }
     table.computes(
         "rank-8-three-inputs/f32",
         [

@@ -8,6 +8,8 @@ mod cast;
 mod concat;
 mod conv;
 mod copy;
+mod expr;
+mod fill;
 mod gather;
 mod in_place;
 mod layout;
@@ -27,6 +29,7 @@ mod slice;
 mod softmax;
 mod sort;
 mod unary;
+mod wide;
 mod window;
 
 use super::case::{Case, Table};
@@ -58,6 +61,9 @@ const FAMILIES: &[Family] = &[
     ("binary", binary::cases),
     ("unary", unary::cases),
     ("cast", cast::cases),
+    ("expr", expr::cases),
+    ("wide", wide::cases),
+    ("fill", fill::cases),
     ("random", random::cases),
 ];
 

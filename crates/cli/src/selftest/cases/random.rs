@@ -2,11 +2,12 @@
 
 use std::f64::consts::TAU;
 
-use vkiln::DType::{self, Bool, F16, F32, I32};
+use vkiln::DType::{self, BF16, Bool, F16, F32, I32};
 use vkiln::{Generator, Result, Tensor};
 
 use crate::selftest::array::Array;
-use crate::selftest::case::Table;
+use crate::selftest::case::{Table, Tensors};
+use crate::selftest::element::round;
 use crate::selftest::expected::{Approx, ULP};
 
 const SEED: u64 = 0x0123_4567_89ab_cdef;
@@ -33,9 +34,23 @@ fn normal(bits: [u32; 4], lane: usize) -> Approx {
 type Draw = fn(&Generator, usize) -> Result<Tensor>;
 type Element = fn([u32; 4], usize) -> Approx;
 
-const DRAWS: [(&str, DType, Draw, Element); 7] = [
+const DRAWS: [(&str, DType, Draw, Element); 12] = [
     ("uniform-f32", F32, |g, n| g.uniform([n], F32), |bits, i| fraction(bits[i], 24)),
     ("uniform-f16", F16, |g, n| g.uniform([n], F16), |bits, i| fraction(bits[i], 11)),
+    ("uniform-bf16", BF16, |g, n| g.uniform([n], BF16), |bits, i| fraction(bits[i], 8)),
+    ("uniform_in-f32", F32, |g, n| g.uniform_in([n], -0.3..7.1, F32), |bits, i| {
+        Approx::exact((-0.3 + 7.4 * fraction(bits[i], 24).value as f32).into())
+    }),
+    // Rounding alone would give 1 and 1.5, which are both outside.
+    ("uniform_in-bf16", BF16, |g, n| g.uniform_in([n], 1.001..1.5, BF16), |bits, i| {
+        let value = 1.001 + 0.499 * fraction(bits[i], 24).value as f32;
+        Approx::exact(round(BF16, value.into()).clamp(129.0 / 128.0, 191.0 / 128.0))
+    }),
+    ("normal_with-f32", F32, |g, n| g.normal_with([n], 3.0, 0.25, F32), |bits, i| {
+        let Approx { value, slack } = normal(bits, i);
+        Approx::within(3.0 + value / 4.0, 0.5).or_off_by(slack / 4.0)
+    }),
+    ("normal-bf16", BF16, |g, n| g.normal([n], BF16), normal),
     ("normal-f32", F32, |g, n| g.normal([n], F32), normal),
     ("normal-f16", F16, |g, n| g.normal([n], F16), normal),
     ("bernoulli", Bool, |g, n| g.bernoulli([n], 0.25), |bits, i| truth(bits[i] < 1 << 30)),
@@ -67,6 +82,24 @@ pub fn cases(table: &mut Table) {
             );
         }
     }
+    // Philox's published first block for the key 0. Seeded programs depend on these very values.
+    let pinned = [0x66_27e8, 0xe1_69c5, 0xbc_57ac, 0x9b_00db].map(|n| f64::from(n) / 2f64.powi(24));
+    table.computes(
+        "pinned/seed-0",
+        [],
+        |x| Generator::new(x.context, 0)?.uniform([4], F32),
+        move |_| Array::new(F32, &[4], pinned).exactly(),
+    );
+    for range in [1.0..1.0, 2.0..1.0, 1.001..1.002, 0.0..f64::NAN, -3e38..3e38] {
+        table.refuses(
+            format!("range-{range:?}"),
+            [],
+            move |x| Generator::new(x.context, 0)?.uniform_in([1], range.clone(), BF16),
+            "is not a finite range that holds a value of bf16",
+        );
+    }
+    let negative = |x: &Tensors| Generator::new(x.context, 0)?.normal_with([1], 0.0, -1.0, F32);
+    table.refuses("deviation", [], negative, "deviation -1");
     table.refuses("integers", [], |x| Generator::new(x.context, 0)?.normal([1], I32), "floats");
     for p in [-0.1, 1.5, f64::NAN] {
         let name = format!("probability-{p}");

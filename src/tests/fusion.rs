@@ -1,0 +1,52 @@
+//! How many dispatches element-wise work takes, and how much memory. The selftest has its values.
+
+use super::fixtures::{journal, private};
+use crate::{Context, ContextConfig, DType, Expr, Tensor};
+
+fn dispatches(context: &Context, expr: &Expr) -> usize {
+    journal(context, || drop(expr.eval().unwrap())).entries.len()
+}
+
+fn context() -> Context {
+    private(ContextConfig::default().guard_allocations(false))
+}
+
+#[test]
+fn an_expression_within_the_maxima_is_one_dispatch() {
+    let context = context();
+    let x = Vec::from_iter((0..7).map(|i| Tensor::full(&context, [5], i).unwrap()));
+    let sum = |count: usize| x[1..count].iter().fold(x[0].expr(), |sum, x| sum + x);
+    assert_eq!(dispatches(&context, &sum(6)), 1);
+    assert_eq!(dispatches(&context, &sum(7)), 2);
+
+    let squares = |count| (0..count).fold(x[2].expr(), |y, _| &y * &y);
+    assert_eq!(dispatches(&context, &squares(16)), 1);
+    assert_eq!(dispatches(&context, &squares(17)), 2);
+
+    let one_tensor_many_times = (0..10).fold(x[1].expr(), |sum, _| sum + &x[1]);
+    assert_eq!(dispatches(&context, &one_tensor_many_times), 1);
+}
+
+#[test]
+fn a_very_deep_expression_needs_little_stack_and_memory() {
+    const DEPTH: i32 = 100_000;
+    let deep = || {
+        let context = context();
+        let x = Tensor::zeros(&context, [1024], DType::I32).unwrap();
+        let sum = (0..DEPTH).fold(x.expr(), |sum, _| sum + 1).eval().unwrap();
+        assert_eq!(sum.to_vec::<i32>().unwrap(), [DEPTH; 1024]);
+        // Keeping every cut's result would take 25 MB.
+        assert!(context.memory_stats().peak_in_use < 8 << 20, "{:?}", context.memory_stats());
+    };
+    std::thread::Builder::new().stack_size(1 << 20).spawn(deep).unwrap().join().unwrap();
+}
+
+#[test]
+fn a_cut_expression_replays_on_new_values() {
+    let context = context();
+    let x = Tensor::full(&context, [3], 1).unwrap();
+    let expr = (0..32).fold(x.expr(), |sum, _| sum + 1);
+    let (graph, ()) = crate::Graph::capture(&context, || expr.eval_into(&x)).unwrap();
+    (0..2).for_each(|_| graph.replay().unwrap());
+    assert_eq!(x.to_vec::<i32>().unwrap(), [65; 3]);
+}
