@@ -18,7 +18,7 @@
 //! |---|---|
 //! | Pick a device | [`context()`], [`Adapter`], [`Context`], [`ContextConfig`] |
 //! | Hold data | [`Buffer`], [`PinnedBuffer`], [`Image`], [`Tensor`] |
-//! | Compute | the methods of [`Tensor`], or your own shader as a [`Kernel`] |
+//! | Compute | the methods of [`Tensor`], fused as an [`Expr`], or your own shader as a [`Kernel`] |
 //! | Overlap work and wait for it | [`Stream`], [`Event`], [`GpuFuture`], [`Readback`] |
 //! | Record once and replay | [`Graph`] |
 //! | Share a device with other Vulkan code | [`interop`] |

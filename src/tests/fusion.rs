@@ -36,7 +36,7 @@ fn a_very_deep_expression_needs_little_stack_and_memory() {
         let sum = (0..DEPTH).fold(x.expr(), |sum, _| sum + 1).eval().unwrap();
         assert_eq!(sum.to_vec::<i32>().unwrap(), [DEPTH; 1024]);
         // Keeping every cut's result would take 25 MB.
-        assert!(context.memory_stats().peak_in_use < 8 << 20, "{:?}", context.memory_stats());
+        assert!(context.memory_stats().peak < 8 << 20, "{:?}", context.memory_stats());
     };
     std::thread::Builder::new().stack_size(1 << 20).spawn(deep).unwrap().join().unwrap();
 }

@@ -167,11 +167,20 @@ fn transpositions(table: &mut Table) {
         ("to-7-channels", random(I64, [300, 7]).transposed(), false),
         ("to-13-channels", random(F32, [300, 13]).transposed().unaligned(), false),
         ("broadcast", random(F32, [40, 33]).transposed().broadcast_to([3, 40, 33]), false),
-        ("rank-8", random(F32, [23, 2, 3, 2, 2, 3, 2, 25]).stored_as(&[7, 6, 5, 4, 3, 2, 1, 0]), false),
+        (
+            "rank-8",
+            random(F32, [23, 2, 3, 2, 2, 3, 2, 25]).stored_as(&[7, 6, 5, 4, 3, 2, 1, 0]),
+            false,
+        ),
     ];
     for (name, source, each_kernel) in sources {
         let case = table
-            .computes(format!("tiles-{name}/new"), [source], |x| x[0].contiguous(), |x| x[0].exactly())
+            .computes(
+                format!("tiles-{name}/new"),
+                [source],
+                |x| x[0].contiguous(),
+                |x| x[0].exactly(),
+            )
             .also_split(name == "from-128-channels");
         if each_kernel {
             case.on_each_kernel();

@@ -24,7 +24,8 @@ fn add(
     build: fn(&Tensors) -> Expr,
     (dtype, function): (DType, fn(&[f64]) -> f64),
 ) {
-    let (name, reference) = (format!("{name}/{dtype}"), move |x: &[Array]| each(x, dtype, function));
+    let (name, reference) =
+        (format!("{name}/{dtype}"), move |x: &[Array]| each(x, dtype, function));
     table.computes(name, inputs, move |x| build(x).eval(), reference);
 }
 

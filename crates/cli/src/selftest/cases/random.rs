@@ -38,18 +38,31 @@ const DRAWS: [(&str, DType, Draw, Element); 12] = [
     ("uniform-f32", F32, |g, n| g.uniform([n], F32), |bits, i| fraction(bits[i], 24)),
     ("uniform-f16", F16, |g, n| g.uniform([n], F16), |bits, i| fraction(bits[i], 11)),
     ("uniform-bf16", BF16, |g, n| g.uniform([n], BF16), |bits, i| fraction(bits[i], 8)),
-    ("uniform_in-f32", F32, |g, n| g.uniform_in([n], -0.3..7.1, F32), |bits, i| {
-        Approx::exact((-0.3 + 7.4 * fraction(bits[i], 24).value as f32).into())
-    }),
+    (
+        "uniform_in-f32",
+        F32,
+        |g, n| g.uniform_in([n], -0.3..7.1, F32),
+        |bits, i| Approx::exact((-0.3 + 7.4 * fraction(bits[i], 24).value as f32).into()),
+    ),
     // Rounding alone would give 1 and 1.5, which are both outside.
-    ("uniform_in-bf16", BF16, |g, n| g.uniform_in([n], 1.001..1.5, BF16), |bits, i| {
-        let value = 1.001 + 0.499 * fraction(bits[i], 24).value as f32;
-        Approx::exact(round(BF16, value.into()).clamp(129.0 / 128.0, 191.0 / 128.0))
-    }),
-    ("normal_with-f32", F32, |g, n| g.normal_with([n], 3.0, 0.25, F32), |bits, i| {
-        let Approx { value, slack } = normal(bits, i);
-        Approx::within(3.0 + value / 4.0, 0.5).or_off_by(slack / 4.0)
-    }),
+    (
+        "uniform_in-bf16",
+        BF16,
+        |g, n| g.uniform_in([n], 1.001..1.5, BF16),
+        |bits, i| {
+            let value = 1.001 + 0.499 * fraction(bits[i], 24).value as f32;
+            Approx::exact(round(BF16, value.into()).clamp(129.0 / 128.0, 191.0 / 128.0))
+        },
+    ),
+    (
+        "normal_with-f32",
+        F32,
+        |g, n| g.normal_with([n], 3.0, 0.25, F32),
+        |bits, i| {
+            let Approx { value, slack } = normal(bits, i);
+            Approx::within(3.0 + value / 4.0, 0.5).or_off_by(slack / 4.0)
+        },
+    ),
     ("normal-bf16", BF16, |g, n| g.normal([n], BF16), normal),
     ("normal-f32", F32, |g, n| g.normal([n], F32), normal),
     ("normal-f16", F16, |g, n| g.normal([n], F16), normal),

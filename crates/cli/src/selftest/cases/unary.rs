@@ -71,16 +71,22 @@ const ON_FLOATS: &[OnFloats] = &[
         Approx::within(x.asinh(), LOG1P_ULPS + SQRT_ULPS + DIVISION_ULPS + 2.0)
     }),
     ("acosh", Tensor::acosh, &[F32], |x| Approx::within(x.acosh(), LOG1P_ULPS + SQRT_ULPS + 1.5)),
-    ("atanh", Tensor::atanh, &[F32], |x| Approx::within(x.atanh(), LOG1P_ULPS + DIVISION_ULPS + 0.5)),
-    ("leaky_relu", |x| x.leaky_relu(0.25), &[F32], |x| {
-        Approx::exact(if x < 0.0 { x / 4.0 } else { x })
+    ("atanh", Tensor::atanh, &[F32], |x| {
+        Approx::within(x.atanh(), LOG1P_ULPS + DIVISION_ULPS + 0.5)
     }),
+    (
+        "leaky_relu",
+        |x| x.leaky_relu(0.25),
+        &[F32],
+        |x| Approx::exact(if x < 0.0 { x / 4.0 } else { x }),
+    ),
     ("elu", |x| x.elu(1.5), &[F32], |x| elu(x, 1.5, 1.0)),
     ("celu", |x| x.celu(2.0), &[F32], |x| elu(x / 2.0, 2.0, 2.0)),
     ("selu", Tensor::selu, &[F32], |x| elu(x, 1.758_099_340_847_376_8, 1.050_700_987_355_480_5)),
     ("softplus", Tensor::softplus, &[F32], softplus),
-    ("log_sigmoid", Tensor::log_sigmoid, &[F32], |x| {
-        Approx { value: -softplus(-x).value, ..softplus(-x) }
+    ("log_sigmoid", Tensor::log_sigmoid, &[F32], |x| Approx {
+        value: -softplus(-x).value,
+        ..softplus(-x)
     }),
     ("softsign", Tensor::softsign, &[F32], |x| {
         let value = if x.is_infinite() { x.signum() } else { x / (1.0 + x.abs()) };
@@ -90,9 +96,12 @@ const ON_FLOATS: &[OnFloats] = &[
         let ulps = exp_ulps(x.min(20.0)) + DIVISION_ULPS + 1.5;
         gated(x, Approx::within(softplus(x).value.tanh(), ulps))
     }),
-    ("hard_sigmoid", |x| x.hard_sigmoid(0.25, 0.5), &[F32], |x| {
-        Approx::any_zero((x / 4.0 + 0.5).clamp(0.0, 1.0))
-    }),
+    (
+        "hard_sigmoid",
+        |x| x.hard_sigmoid(0.25, 0.5),
+        &[F32],
+        |x| Approx::any_zero((x / 4.0 + 0.5).clamp(0.0, 1.0)),
+    ),
     ("hard_swish", Tensor::hard_swish, &[F32], |x| {
         gated(x, Approx::within((x / 6.0 + 0.5).clamp(0.0, 1.0), 1.5))
     }),
@@ -121,7 +130,17 @@ fn all_sizes() -> Vec<f64> {
     let mut generator = fastrand::Rng::with_seed(1);
     let spread = (-800..1000).map(|i| (1.0 + generator.f64()) * 2f64.powi(i / 8));
     // The last three are the floats that come nearest to a multiple of π/2, in three ranges.
-    let hard = [1.5, 2.5, 8_388_607.5, 88.0, 89.4, 1e4, 252.898_208_618, 2.199_938_457_6e10, 7.729_178_9e28];
+    let hard = [
+        1.5,
+        2.5,
+        8_388_607.5,
+        88.0,
+        89.4,
+        1e4,
+        252.898_208_618,
+        2.199_938_457_6e10,
+        7.729_178_9e28,
+    ];
     let quarter_turns = (1..200).map(|i| f64::from(i) * PI / 2.0);
     spread.chain(hard).chain(quarter_turns).flat_map(|size| [size, -size]).collect()
 }

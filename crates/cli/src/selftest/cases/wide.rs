@@ -15,7 +15,8 @@ use crate::selftest::input::listed;
 fn values() -> Vec<i64> {
     let mut generator = fastrand::Rng::with_seed(1);
     let small = [0, 1, 2, 3, 7, 31, 32, 33, 63, 64, i64::MAX];
-    let turns = [1 << 31, 1 << 32, 1 << 53, 257 << 50, 259 << 50, (1 << 62) + (1 << 38), 0xff_ffff_8 << 32];
+    let turns =
+        [1 << 31, 1 << 32, 1 << 53, 257 << 50, 259 << 50, (1 << 62) + (1 << 38), 0xff_ffff_8 << 32];
     let turns = turns.into_iter().flat_map(|turn: i64| [turn - 1, turn, turn + 1]);
     let any = (0..62).step_by(3).map(|shift| generator.i64(0..) >> shift);
     small.into_iter().chain(turns).chain(any).flat_map(|x| [x, -x]).chain([i64::MIN]).collect()
@@ -66,7 +67,8 @@ pub fn cases(table: &mut Table) {
                 exactly(table, name, run, move || pairs().map(|(a, b)| rule(a, b)).collect());
             }
             Rule::Comparison(holds) => {
-                let truth = move |(a, b): (i64, i64)| holds(&f64::from(a.cmp(&b) as i8), &0.0).into();
+                let truth =
+                    move |(a, b): (i64, i64)| holds(&f64::from(a.cmp(&b) as i8), &0.0).into();
                 table.computes(
                     format!("{name}/bool"),
                     [],
@@ -121,7 +123,8 @@ fn casts(table: &mut Table) {
         );
     }
     // A float's whole part fits an `f64`, so this needs no words.
-    let sizes = (-2..66).flat_map(|twos| [1.0, -1.0, 1.999_999_9, -1.37].map(|x| x * 2f64.powi(twos)));
+    let sizes =
+        (-2..66).flat_map(|twos| [1.0, -1.0, 1.999_999_9, -1.37].map(|x| x * 2f64.powi(twos)));
     table.computes(
         "from-f32/all-sizes",
         [listed(F32, &Vec::from_iter(sizes))],
