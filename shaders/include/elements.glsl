@@ -12,14 +12,20 @@ layout(buffer_reference, buffer_reference_align = 2) buffer Shorts { uint16_t it
 layout(buffer_reference, buffer_reference_align = 1) buffer Bytes { uint8_t items[]; };
 #endif
 
+// Sets of types, with a bit for each. The functions below are inlined many times over, so they
+// choose without branches: a module's branches are what a driver spends most time reading.
+const uint FLOAT_TYPES = 1u << TYPE_F32 | 1u << TYPE_F16 | 1u << TYPE_BF16;
+const uint SIGNED_TYPES = 1u << TYPE_I64 | 1u << TYPE_I32 | 1u << TYPE_I8;
+const uint BYTE_TYPES = 1u << TYPE_U8 | 1u << TYPE_I8, SHORT_TYPES = 1u << TYPE_F16 | 1u << TYPE_BF16 | 1u << TYPE_U16;
+
+bool is_among(uint type, uint types) { return (types >> type & 1) != 0; }
+
 uint size_of(uint type) {
-    if (type == TYPE_U8 || type == TYPE_I8) return 1;
-    return type == TYPE_F16 || type == TYPE_BF16 || type == TYPE_U16 ? 2 : type == TYPE_I64 ? 8 : 4;
+    return mix(mix(type == TYPE_I64 ? 8u : 4u, 2u, is_among(type, SHORT_TYPES)), 1u, is_among(type, BYTE_TYPES));
 }
 
 uint kind_of(uint type) {
-    if (type == TYPE_F32 || type == TYPE_F16 || type == TYPE_BF16) return KIND_FLOAT;
-    return type == TYPE_I32 || type == TYPE_I8 || type == TYPE_I64 ? KIND_INT : KIND_UINT;
+    return mix(is_among(type, SIGNED_TYPES) ? KIND_INT : KIND_UINT, KIND_FLOAT, is_among(type, FLOAT_TYPES));
 }
 
 // The bits of an f32 as those of the nearest f16, ties to even. packHalf2x16 may truncate instead,
@@ -31,8 +37,7 @@ uint half_bits(uint bits) {
     // Adding a half leaves the multiples of 2^-24, rounded, in the lowest bits.
     uint subnormal = floatBitsToUint(uintBitsToFloat(size) + 0.5) - floatBitsToUint(0.5);
     uint special = size > 0x7f800000 ? 0x7e00 : 0x7c00;
-    return ((bits >> 16) & 0x8000)
-        | (size >= ROUNDS_TO_INFINITY ? special : size < SMALLEST_NORMAL ? subnormal : normal);
+    return ((bits >> 16) & 0x8000) | mix(size < SMALLEST_NORMAL ? subnormal : normal, special, size >= ROUNDS_TO_INFINITY);
 }
 
 // Whether packHalf2x16 rounds ties to even, overflows to infinity and keeps subnormals. Vulkan
@@ -45,23 +50,23 @@ bool packs_halves_exactly() {
 
 // The bits of an f32 as those of the nearest bf16, ties to even.
 uint bfloat_bits(uint bits) {
-    return (bits & 0x7fffffff) > 0x7f800000 ? (bits >> 16) | 0x40 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+    return mix(bits + 0x7fff + ((bits >> 16) & 1), bits | 0x400000, (bits & 0x7fffffff) > 0x7f800000) >> 16;
 }
 
 // From the bits of an element of one or two bytes to a register, and back.
 uint widen(uint type, uint bits) {
-    if (type == TYPE_F16) return floatBitsToUint(unpackHalf2x16(bits).x);
-    return type == TYPE_BF16 ? bits << 16 : type == TYPE_I8 ? uint(bitfieldExtract(int(bits), 0, 8)) : bits;
+    uint value = mix(bits, uint(bitfieldExtract(int(bits), 0, 8)), type == TYPE_I8);
+    return mix(mix(value, bits << 16, type == TYPE_BF16), floatBitsToUint(unpackHalf2x16(bits).x), type == TYPE_F16);
 }
 
 uint narrow(uint type, uint value) {
-    return type == TYPE_F16 ? half_bits(value) : type == TYPE_BF16 ? bfloat_bits(value) : value;
+    return mix(mix(value, bfloat_bits(value), type == TYPE_BF16), half_bits(value), type == TYPE_F16);
 }
 
 // The same for the two 16-bit elements of a word.
 uvec2 widen_pair(uint type, uint word) {
-    if (type == TYPE_F16) return floatBitsToUint(unpackHalf2x16(word));
-    return type == TYPE_BF16 ? uvec2(word << 16, word & 0xffff0000u) : uvec2(word & 0xffff, word >> 16);
+    uvec2 pair = mix(uvec2(word & 0xffff, word >> 16), uvec2(word << 16, word & 0xffff0000u), bvec2(type == TYPE_BF16));
+    return mix(pair, floatBitsToUint(unpackHalf2x16(word)), bvec2(type == TYPE_F16));
 }
 
 uint narrow_pair(uint type, uvec2 values) {

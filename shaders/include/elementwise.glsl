@@ -15,8 +15,10 @@
 #include "include/wide.glsl"
 #include "include/steps.glsl"
 
-uint type_of(uint tensor) { return form_of(tensor) & 15; }
-uint reach_of(uint tensor) { return form_of(tensor) >> 4 & 15; }
+uint type_of(uint form) { return form & 15; }
+uint reach_of(uint form) { return form >> 4 & 15; }
+// A tensor with gaps is reached in packs only if each of its lines is whole packs.
+bool may_end_mid_pack(uint form) { return form >> 4 == REACH_PACK; }
 
 // The shift is left out of the table, so that more tables fit in the push constants.
 Divisor size_along(uint axis) {
@@ -24,8 +26,8 @@ Divisor size_along(uint axis) {
     return Divisor(size, from_table(AXES_AT + 2 * axis + 1), findMSB(size - 1) + 1);
 }
 
-uint locate(uint tensor, uint index) {
-    uint strides = form_of(tensor) >> 8, offset = 0, rest = index;
+uint locate(uint form, uint index) {
+    uint strides = form >> 8, offset = 0, rest = index;
     UNROLLED(axis, RANK) {
         uint place = rest;
         if (axis + 1 < RANK) place = take(rest, size_along(axis));
@@ -60,7 +62,8 @@ Pack pack_results(uint type) {
 }
 
 void main() {
-    bool in_packs = reach_of(0) == REACH_PACK;
+    uint target_form = form_of(0), target_type = type_of(target_form);
+    bool in_packs = reach_of(target_form) == REACH_PACK;
     uint spacing = in_packs ? 1 : gl_WorkGroupSize.x;
     uint first = gl_WorkGroupID.x * gl_WorkGroupSize.x * LANES + gl_LocalInvocationID.x * (in_packs ? LANES : 1);
     if (first >= count) return;
@@ -69,43 +72,44 @@ void main() {
     // Nothing is unpacked before all loads have started, so that they are in flight together.
     if (whole) {
         UNROLLED(i, INPUT_COUNT) {
-            if (reach_of(i + 1) == REACH_PACK) load_pack(address_of(i + 1), type_of(i + 1), locate(i + 1, first), packs[i]);
+            uint form = form_of(i + 1);
+            if (reach_of(form) == REACH_PACK) load_pack(address_of(i + 1), type_of(form), locate(form, first), packs[i]);
         }
     } else {
-        // Only a tensor without gaps can end in a partial pack.
         UNROLLED(i, INPUT_COUNT) {
-            if (form_of(i + 1) >> 4 == 0) load_partial_pack(address_of(i + 1), type_of(i + 1), first, count - first, packs[i]);
+            uint form = form_of(i + 1);
+            if (may_end_mid_pack(form)) load_partial_pack(address_of(i + 1), type_of(form), first, count - first, packs[i]);
         }
     }
     UNROLLED(i, INPUT_COUNT * LANES) {
-        uint tensor = 1 + i / LANES, lane = i % LANES, reach = reach_of(tensor);
+        uint tensor = 1 + i / LANES, lane = i % LANES, form = form_of(tensor), reach = reach_of(form);
         if (reach == REACH_EACH || (reach == REACH_ONE && lane == 0)) {
             uint index = min(first + lane * spacing, count - 1);
-            values[LANES + i] = load_wide(address_of(tensor), type_of(tensor), locate(tensor, index));
+            values[LANES + i] = load_wide(address_of(tensor), type_of(form), locate(form, index));
         }
     }
 
     UNROLLED(lane, LANES) {
         UNROLLED(i, INPUT_COUNT) {
-            uint reach = reach_of(i + 1), at = (i + 1) * LANES + (reach == REACH_ONE ? 0 : lane);
-            registers[i] = reach == REACH_PACK ? unpack(packs[i], type_of(i + 1), lane) : values[at];
+            uint form = form_of(i + 1), reach = reach_of(form), at = (i + 1) * LANES + (reach == REACH_ONE ? 0 : lane);
+            registers[i] = reach == REACH_PACK ? unpack(packs[i], type_of(form), lane) : values[at];
         }
         UNROLLED(i, STEP_COUNT) {
             uint step = step_at(i), index = first + lane * spacing;
             uvec2 a = operand(step >> 11 & 127, index), b = operand(step >> 18 & 127, index), c = operand(step >> 25, index);
-            registers[MAX_INPUTS + i] = run_step(step, a, b, c, i + 1 == STEP_COUNT ? type_of(0) : TYPE_U32);
+            registers[MAX_INPUTS + i] = run_step(step, a, b, c, i + 1 == STEP_COUNT ? target_type : TYPE_U32);
         }
         values[lane] = registers[MAX_INPUTS + STEP_COUNT - 1];
     }
 
     if (in_packs) {
-        Pack pack = pack_results(type_of(0));
-        if (whole) store_pack(address_of(0), type_of(0), locate(0, first), pack);
-        else if (form_of(0) >> 4 == 0) store_partial_pack(address_of(0), type_of(0), first, count - first, pack);
+        Pack pack = pack_results(target_type);
+        if (whole) store_pack(address_of(0), target_type, locate(target_form, first), pack);
+        else if (may_end_mid_pack(target_form)) store_partial_pack(address_of(0), target_type, first, count - first, pack);
     } else {
         UNROLLED(lane, LANES) {
             uint index = first + lane * spacing;
-            if (index < count) store_wide(address_of(0), type_of(0), locate(0, index), values[lane]);
+            if (index < count) store_wide(address_of(0), target_type, locate(target_form, index), values[lane]);
         }
     }
 }

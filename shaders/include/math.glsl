@@ -15,11 +15,11 @@ float with_sign_of(float x, float source) {
     return uintBitsToFloat(magnitude_bits(x) | (floatBitsToUint(source) & SIGN_BIT));
 }
 
-float maximum(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : max(a, b); }
-float minimum(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : min(a, b); }
+float maximum(float a, float b) { return mix(mix(max(a, b), b, is_nan(b)), a, is_nan(a)); }
+float minimum(float a, float b) { return mix(mix(min(a, b), b, is_nan(b)), a, is_nan(a)); }
 
 float exp_c(float x) {
-    return is_nan(x) ? x : x > 88.72284 ? INFINITY : x < -104.0 ? 0.0 : exp(x);
+    return mix(mix(mix(exp(x), 0.0, x < -104.0), INFINITY, x > 88.72284), x, is_nan(x));
 }
 
 // A positive, finite float as mantissa · 2^(exponent - 150), with the mantissa's bit 23 set.
@@ -47,13 +47,16 @@ float split_log(float x, out float twos) {
     return log_series(float(int(mantissa) - one) / float(int(mantissa) + one));
 }
 
+// `usual` if x is positive and finite, and else the logarithm of x.
+float or_special_log(float x, float usual) {
+    float special = mix(mix(x, NAN, is_negative(x)), -INFINITY, magnitude_bits(x) == 0);
+    return mix(special, usual, floatBitsToUint(x) - 1 < INFINITY_BITS - 1);
+}
+
 // GLSL's log has an absolute error bound near 1, so it loses all relative accuracy there.
 float log_c(float x) {
-    if (magnitude_bits(x) == 0) return -INFINITY;
-    if (is_negative(x)) return NAN;
-    if (magnitude_bits(x) >= INFINITY_BITS) return x;
     float twos, rest = split_log(x, twos);
-    return twos * LN_2 + rest;
+    return or_special_log(x, twos * LN_2 + rest);
 }
 
 float power_of_two(int exponent) { return intBitsToFloat((exponent + 127) << 23); }
@@ -153,23 +156,21 @@ float gelu_tanh(float x) {
 
 float clamp_c(float x, float low, float high) { return minimum(maximum(x, low), high); }
 
-// The remainder with the sign of y, as in Python.
-float floored_mod(float x, float y) {
-    float rest = fmod_c(x, y);
+// From fmod_c's remainder to the one with the sign of the divisor y, as in Python.
+float floored_rest(float rest, float y) {
     if (magnitude_bits(rest) == 0) return with_sign_of(0.0, y);
     return is_negative(rest) == is_negative(y) || is_nan(rest) ? rest : rest + y;
 }
 
 float log2_c(float x) {
     float twos, rest = split_log(x, twos);
-    bool usual = floatBitsToUint(x) - 1 < INFINITY_BITS - 1;
-    return usual ? twos + rest * (1.0 / LN_2) : magnitude_bits(x) == 0 ? -INFINITY : is_negative(x) ? NAN : x;
+    return or_special_log(x, twos + rest * (1.0 / LN_2));
 }
 
 float log1p_c(float x) {
+    bool near_zero = magnitude_bits(x) < floatBitsToUint(is_negative(x) ? 0.29 : 0.41);
     // Halving one of the smallest floats could flush it to zero.
-    if (magnitude_bits(x) < floatBitsToUint(1e-8)) return x;
-    return !is_nan(x) && x > -0.29 && x < 0.41 ? log_series(x / (2.0 + x)) : log_c(1.0 + x);
+    return mix(near_zero ? log_series(x / (2.0 + x)) : log_c(1.0 + x), x, magnitude_bits(x) < floatBitsToUint(1e-8));
 }
 
 float expm1_c(float x) {

@@ -31,9 +31,9 @@ void store_pack(uvec2 address, uint type, uint index, Pack pack) {
 
 // The same for a pack of only `count` elements. No word past them is touched.
 void load_partial_pack(uvec2 address, uint type, uint index, uint count, inout Pack pack) {
-    uint first = index / LANES * pack_words(type), last = (count * size_of(type) - 1) / 4;
+    uint words = pack_words(type), first = index / LANES * words, last = (count * size_of(type) - 1) / 4;
     UNROLLED(i, 8) {
-        if (i < pack_words(type)) pack.words[i] = In(address).words[first + min(i, last)];
+        if (i < words) pack.words[i] = In(address).words[first + min(i, last)];
     }
 }
 
@@ -52,7 +52,8 @@ void store_partial_pack(uvec2 address, uint type, uint index, uint count, Pack p
 
 uvec2 unpack(Pack pack, uint type, uint lane) {
     uint size = size_of(type), at = lane * size / 4 % 8, word = pack.words[at];
-    if (size == 2) word = lane % 2 == 0 ? widen_pair(type, word).x : widen_pair(type, word).y;
+    uvec2 pair = widen_pair(type, word);
+    if (size == 2) word = mix(pair.y, pair.x, lane % 2 == 0);
     if (size == 1) word = widen(type, bitfieldExtract(word, int(lane % 4 * 8), 8));
     return uvec2(word, size == 8 ? pack.words[at | 1] : 0);
 }

@@ -12,7 +12,7 @@
 #define TYPE_BIT(step, unused) (1u << ((step) >> 7 & 15u))
 const uint OPS_0 = OVER_STEPS(OP_BIT, 0u), OPS_1 = OVER_STEPS(OP_BIT, 1u), OPS_2 = OVER_STEPS(OP_BIT, 2u);
 const uint STEP_TYPES = OVER_STEPS(TYPE_BIT, 0u);
-const uint FLOAT_TYPES = 1u << TYPE_F32 | 1u << TYPE_F16 | 1u << TYPE_BF16, WIDE_TYPES = 1u << TYPE_I64;
+const uint WIDE_TYPES = 1u << TYPE_I64;
 
 #define USES(code) (((code < 32u ? OPS_0 : code < 64u ? OPS_1 : OPS_2) & 1u << code % 32u) != 0u)
 #define IS(code) (USES(code) && op == code)
@@ -44,8 +44,8 @@ float rounded(float x, float whole) {
 float float_step(uint op, float a, float b, float c) {
     float r = a;
     if (op >= OP_ADD && op <= OP_DIV) r = arithmetic(op, a, b);
-    if (IS(OP_REM)) r = fmod_c(a, b);
-    if (IS(OP_REM_FLOOR)) r = floored_mod(a, b);
+    if (IS(OP_REM) || IS(OP_REM_FLOOR)) r = fmod_c(a, b);
+    if (IS(OP_REM_FLOOR)) r = floored_rest(r, b);
     if (IS(OP_POW)) r = pow_c(a, b);
     if (IS(OP_MAXIMUM)) r = maximum(a, b);
     if (IS(OP_MINIMUM)) r = minimum(a, b);
@@ -87,13 +87,15 @@ float float_step(uint op, float a, float b, float c) {
         r = is_negative(a) ? scales.x * expm1_c(op == OP_CELU ? a / b : a) : scales.y * a;
     }
     if (IS(OP_SIGMOID)) r = sigmoid(a);
-    if (IS(OP_LOG_SIGMOID)) r = -softplus(-a);
     if (IS(OP_HARD_SIGMOID)) r = clamp_c(a * b + c, 0.0, 1.0);
     if (IS(OP_SILU)) r = gated(a, sigmoid(a));
     if (IS(OP_HARD_SWISH)) r = hard_swish(a);
     if (IS(OP_GELU)) r = gelu(a);
     if (IS(OP_GELU_TANH)) r = gelu_tanh(a);
-    if (IS(OP_SOFTPLUS)) r = softplus(a);
+    if (IS(OP_SOFTPLUS) || IS(OP_LOG_SIGMOID)) {
+        float direction = op == OP_SOFTPLUS ? 1.0 : -1.0;
+        r = direction * softplus(direction * a);
+    }
     if (IS(OP_SOFTSIGN)) r = !is_nan(a) && abs(a) > 1e9 ? with_sign_of(1.0, a) : a / (1.0 + abs(a));
     if (IS(OP_MISH)) r = mish(a);
     return r;
@@ -101,11 +103,12 @@ float float_step(uint op, float a, float b, float c) {
 
 // The low bits of `value` as a register of this integer type holds them.
 uint wrap(uint type, uint value) {
-    return type == STEP_BOOL ? value & 1 : type == TYPE_U8 ? value & 0xff : widen(type, value);
+    return mix(mix(widen(type, value), value & 0xff, type == TYPE_U8), value & 1, type == STEP_BOOL);
 }
 
 uvec2 extended(uint type, uvec2 value) {
-    return type == TYPE_I64 ? value : kind_of(type) == KIND_INT ? wide_of(int(value.x)) : uvec2(value.x, 0);
+    uint sign = mix(0u, wide_of(int(value.x)).y, is_among(type, SIGNED_TYPES));
+    return uvec2(value.x, mix(sign, value.y, type == TYPE_I64));
 }
 
 // A negative power truncates to 0, unless the base is 1 or -1.
@@ -125,7 +128,7 @@ uvec2 integer_pow(uvec2 base, uvec2 exponent) {
 // Every integer type comes here extended to 64 bits. Unless `wide`, only the result's low word is
 // used, and comparing, dividing and shifting take their short forms, so the high words fold away.
 bool integer_less(bool wide, bool signed, uvec2 a, uvec2 b) {
-    return wide ? wide_less(a, b) : signed ? int(a.x) < int(b.x) : a.x < b.x;
+    return mix(mix(a.x < b.x, int(a.x) < int(b.x), signed), wide_less(a, b), wide);
 }
 
 uvec2 integer_div(bool wide, uvec2 a, uvec2 b, out uvec2 rest) {

@@ -4,13 +4,13 @@
 uvec2 wide_of(int x) { return uvec2(x, x >> 31); }
 bool wide_is_zero(uvec2 a) { return (a.x | a.y) == 0; }
 bool wide_is_negative(uvec2 a) { return int(a.y) < 0; }
-bool wide_less(uvec2 a, uvec2 b) { return a.y == b.y ? a.x < b.x : int(a.y) < int(b.y); }
-bool wide_less_unsigned(uvec2 a, uvec2 b) { return a.y == b.y ? a.x < b.x : a.y < b.y; }
+bool wide_less(uvec2 a, uvec2 b) { return mix(int(a.y) < int(b.y), a.x < b.x, a.y == b.y); }
+bool wide_less_unsigned(uvec2 a, uvec2 b) { return mix(a.y < b.y, a.x < b.x, a.y == b.y); }
 
 uvec2 wide_add(uvec2 a, uvec2 b) { return uvec2(a.x + b.x, a.y + b.y + uint(a.x + b.x < a.x)); }
 uvec2 wide_sub(uvec2 a, uvec2 b) { return uvec2(a.x - b.x, a.y - b.y - uint(a.x < b.x)); }
 uvec2 wide_neg(uvec2 a) { return wide_sub(uvec2(0), a); }
-uvec2 wide_abs(uvec2 a) { return wide_is_negative(a) ? wide_neg(a) : a; }
+uvec2 wide_abs(uvec2 a) { return mix(a, wide_neg(a), bvec2(wide_is_negative(a))); }
 
 uvec2 wide_mul(uvec2 a, uvec2 b) {
     uint high, low;
@@ -21,12 +21,12 @@ uvec2 wide_mul(uvec2 a, uvec2 b) {
 // Shifts by 0 to 63 places. The bits that cross words move in two steps, as 32 would be undefined.
 uvec2 wide_shl(uvec2 a, uint places) {
     uint n = places & 31;
-    return places >= 32 ? uvec2(0, a.x << n) : uvec2(a.x << n, a.y << n | a.x >> 1 >> (31 - n));
+    return mix(uvec2(a.x << n, a.y << n | a.x >> 1 >> (31 - n)), uvec2(0, a.x << n), bvec2(places >= 32));
 }
 
 uvec2 wide_shr_unsigned(uvec2 a, uint places) {
     uint n = places & 31;
-    return places >= 32 ? uvec2(a.y >> n, 0) : uvec2(a.x >> n | a.y << 1 << (31 - n), a.y >> n);
+    return mix(uvec2(a.x >> n | a.y << 1 << (31 - n), a.y >> n), uvec2(a.y >> n, 0), bvec2(places >= 32));
 }
 
 uvec2 wide_shr(uvec2 a, uint places) {
@@ -35,7 +35,7 @@ uvec2 wide_shr(uvec2 a, uint places) {
 }
 
 // The place of the highest set bit, or -1.
-int wide_msb(uvec2 a) { return a.y != 0 ? 32 + findMSB(a.y) : findMSB(a.x); }
+int wide_msb(uvec2 a) { return mix(findMSB(a.x), 32 + findMSB(a.y), a.y != 0); }
 
 // The divisor is not 0. This takes up to 64 loop rounds, and none if both fit in one word.
 uvec2 wide_div_unsigned(uvec2 a, uvec2 b, out uvec2 rest) {

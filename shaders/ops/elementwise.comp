@@ -57,16 +57,18 @@ const uint INPUT_COUNT = COUNTS & 255u, STEP_COUNT = COUNTS >> 8 & 255u, RANK = 
     F(STEPS_8, x) | F(STEPS_9, x) | F(STEPS_10, x) | F(STEPS_11, x) | \
     F(STEPS_12, x) | F(STEPS_13, x) | F(STEPS_14, x) | F(STEPS_15, x))
 
+// `value` if i is n, and else `other`. It is no branch, which would be copied for each use.
+#define AT(n, value, other) mix(other, value, i == n)
+
 uint step_at(uint i) {
-    return i == 0 ? STEPS_0 : i == 1 ? STEPS_1 : i == 2 ? STEPS_2 : i == 3 ? STEPS_3
-        : i == 4 ? STEPS_4 : i == 5 ? STEPS_5 : i == 6 ? STEPS_6 : i == 7 ? STEPS_7
-        : i == 8 ? STEPS_8 : i == 9 ? STEPS_9 : i == 10 ? STEPS_10 : i == 11 ? STEPS_11
-        : i == 12 ? STEPS_12 : i == 13 ? STEPS_13 : i == 14 ? STEPS_14 : STEPS_15;
+    uint step = AT(0, STEPS_0, AT(1, STEPS_1, AT(2, STEPS_2, STEPS_3)));
+    step = AT(4, STEPS_4, AT(5, STEPS_5, AT(6, STEPS_6, AT(7, STEPS_7, step))));
+    step = AT(8, STEPS_8, AT(9, STEPS_9, AT(10, STEPS_10, AT(11, STEPS_11, step))));
+    return AT(12, STEPS_12, AT(13, STEPS_13, AT(14, STEPS_14, AT(15, STEPS_15, step))));
 }
 
 uint form_of(uint i) {
-    return i == 0 ? FORMS_0 : i == 1 ? FORMS_1 : i == 2 ? FORMS_2 : i == 3 ? FORMS_3
-        : i == 4 ? FORMS_4 : i == 5 ? FORMS_5 : FORMS_6;
+    return AT(0, FORMS_0, AT(1, FORMS_1, AT(2, FORMS_2, AT(3, FORMS_3, AT(4, FORMS_4, AT(5, FORMS_5, FORMS_6))))));
 }
 
 uvec2 address_of(uint i) {

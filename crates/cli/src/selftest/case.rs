@@ -47,6 +47,7 @@ pub struct Case {
     faults: bool,
     pub splits: bool,
     pub slow: bool,
+    pub native_only: bool,
     each_kernel: bool,
     pub matrix_kernel: Option<&'static str>,
 }
@@ -104,6 +105,13 @@ impl Table<'_> {
         }
     }
 
+    /// Adds cases whose kernel has one module, so that masking features would only repeat them.
+    pub fn native_only(&mut self, add: impl FnOnce(&mut Self)) {
+        let before = self.cases.len();
+        add(self);
+        self.cases[before..].iter_mut().for_each(|case| case.native_only = true);
+    }
+
     fn add(&mut self, name: impl Display, inputs: Vec<Input>, action: Action) -> &mut Case {
         let (name, index) = (format!("{}/{name}", self.family), self.cases.len());
         self.cases.push(Case {
@@ -113,6 +121,7 @@ impl Table<'_> {
             faults: false,
             splits: false,
             slow: false,
+            native_only: false,
             each_kernel: false,
             matrix_kernel: None,
         });

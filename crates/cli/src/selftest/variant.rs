@@ -13,7 +13,7 @@ pub struct Variant {
     pub skip_reason: fn(&Adapter) -> Option<&'static str>,
 }
 
-/// The two that take every case are neighbours, so that they can run side by side.
+/// The two that take most cases are neighbours, so that they can run side by side.
 pub static VARIANTS: [Variant; 4] = [
     Variant {
         name: "native",
@@ -26,7 +26,7 @@ pub static VARIANTS: [Variant; 4] = [
         name: "minimal",
         about: "no optional feature, and the least limits that Vulkan allows",
         configure: |config| config.disable(Features::all()).minimum_limits(true),
-        takes: |_| true,
+        takes: |case| !case.native_only,
         skip_reason: |_| None,
     },
     Variant {

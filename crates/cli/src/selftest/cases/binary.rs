@@ -6,7 +6,7 @@ use vkiln::{Operand, Result, Tensor};
 use super::unary::{ATAN_ULPS, LOG_ULPS};
 use crate::selftest::array::Array;
 use crate::selftest::case::{Table, Tensors};
-use crate::selftest::element::{ALL, edges, wrap};
+use crate::selftest::element::{edges, wrap};
 use crate::selftest::expected::{Approx, DIVISION_ULPS, Expected, exp_ulps};
 use crate::selftest::input::{Input, listed, random};
 
@@ -143,6 +143,12 @@ fn edge_pairs(dtype: DType) -> [Input; 2] {
 }
 
 pub fn cases(table: &mut Table) {
+    table.native_only(operators);
+    selections(table);
+    refusals(table);
+}
+
+fn operators(table: &mut Table) {
     for (name, operator, rule, dtypes) in OPERATORS {
         for &dtype in dtypes {
             let any = || random(dtype, [2003]);
@@ -176,8 +182,6 @@ pub fn cases(table: &mut Table) {
             move |x| rule.apply(&x[0], &Array::new(dtype, &[], [number])),
         );
     }
-    selections(table);
-    refusals(table);
 }
 
 pub fn where_else(chosen: &Array, condition: &Array, other: &Array) -> Expected {
@@ -186,7 +190,8 @@ pub fn where_else(chosen: &Array, condition: &Array, other: &Array) -> Expected 
 }
 
 fn selections(table: &mut Table) {
-    for dtype in ALL {
+    // Choosing moves registers, so one type of each size is enough.
+    for dtype in [F32, F16, I64, Bool] {
         let [chosen, other] = edge_pairs(dtype);
         table.computes(
             format!("where_else-{dtype}/edges"),

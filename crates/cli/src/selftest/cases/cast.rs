@@ -65,10 +65,21 @@ fn add(table: &mut Table, (from, to): (DType, DType), detail: &str, input: Input
     table.computes(name, [input], move |x| x[0].cast(to), move |x| reference(&x[0], to));
 }
 
+fn turning_points(dtype: DType) -> Vec<f64> {
+    [edges(dtype), TURNS.into(), TURNS.map(|turn| -turn).into()].concat()
+}
+
 pub fn cases(table: &mut Table) {
+    table.native_only(all_pairs);
+    for pair @ (from, _) in UNALIGNED {
+        add(table, pair, "unaligned", listed(from, &turning_points(from)).unaligned());
+    }
+}
+
+fn all_pairs(table: &mut Table) {
     let every_f16: Vec<_> = (0..1 << 16).map(|bits| decode(F16, bits)).collect();
     for from in ALL {
-        let values = [edges(from), TURNS.into(), TURNS.map(|turn| -turn).into()].concat();
+        let values = turning_points(from);
         for to in ALL {
             add(table, (from, to), "edges", listed(from, &values));
             add(table, (from, to), "random", random(from, [1003]));
@@ -78,9 +89,6 @@ pub fn cases(table: &mut Table) {
             }
             if matches!((from, to), (F16, F32) | (F32, F16)) {
                 add(table, (from, to), "every-f16", listed(from, &every_f16));
-            }
-            if UNALIGNED.contains(&(from, to)) {
-                add(table, (from, to), "unaligned", listed(from, &values).unaligned());
             }
         }
     }

@@ -146,6 +146,10 @@ fn all_sizes() -> Vec<f64> {
 }
 
 pub fn cases(table: &mut Table) {
+    table.native_only(values);
+}
+
+fn values(table: &mut Table) {
     let all_sizes = all_sizes();
     for &(name, operator, dtypes, reference) in ON_FLOATS {
         for &dtype in dtypes {

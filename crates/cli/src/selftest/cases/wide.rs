@@ -58,6 +58,12 @@ fn exactly(
 }
 
 pub fn cases(table: &mut Table) {
+    table.native_only(operators);
+    table.native_only(casts);
+    numbers(table);
+}
+
+fn operators(table: &mut Table) {
     for (name, operator, rule, _) in OPERATORS {
         let run = move |context: &Context| {
             both_sides(context).and_then(|[a, b]| operator(&a, (&b).into()))
@@ -83,8 +89,6 @@ pub fn cases(table: &mut Table) {
         let run = move |context: &Context| operator(&upload(context, values())?);
         exactly(table, name, run, move || values().into_iter().map(rule).collect());
     }
-    numbers(table);
-    casts(table);
 }
 
 fn numbers(table: &mut Table) {
