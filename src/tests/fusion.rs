@@ -50,3 +50,18 @@ fn a_cut_expression_replays_on_new_values() {
     (0..2).for_each(|_| graph.replay().unwrap());
     assert_eq!(x.to_vec::<i32>().unwrap(), [65; 3]);
 }
+
+#[test]
+fn results_stay_channels_last_and_copies_do_not() {
+    let context = context();
+    let plain = Tensor::zeros(&context, [2, 3, 4, 5], DType::F32).unwrap();
+    let x =
+        Tensor::zeros(&context, [2, 4, 5, 3], DType::F32).unwrap().permute([0, 3, 1, 2]).unwrap();
+    let bias = Tensor::zeros(&context, [3, 1, 1], DType::F32).unwrap();
+    for result in [bias.add(&x), x.add(&plain), x.cast(DType::F16), (x.expr() * &bias).eval()] {
+        assert_eq!(result.unwrap().strides(), x.strides());
+    }
+    for result in [plain.add(&x), x.duplicate(), x.contiguous()] {
+        assert!(result.unwrap().is_contiguous());
+    }
+}

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use super::function::{Function, Takes, Term};
 use super::operand::Side;
-use super::program::{broadcast, check_target};
 use super::schedule::Schedule;
+use super::target::{allocate, broadcast, check_target};
 use super::{Operand, Scalar};
 use crate::runtime::kernels::codes;
 use crate::tensor::{DType, Dims, Tensor};
@@ -142,17 +142,17 @@ impl Expr {
         }
     }
 
-    /// Computes the expression into a new contiguous tensor. It has to hold at least one tensor.
+    /// Computes the expression into a new tensor. It has to hold at least one tensor.
     pub fn eval(&self) -> Result<Tensor> {
         let root = self.node()?;
         if let Source::Tensor(tensor) = &root.source {
             return tensor.duplicate();
         }
         let schedule = Schedule::of(root);
-        let context = schedule.context().ok_or_else(|| {
+        let context = schedule.tensors().next().map(Tensor::context).ok_or_else(|| {
             Error::invalid("eval", "the expression has no tensor to give it a Context")
         })?;
-        let target = Tensor::allocate("eval", context, &root.shape, root.dtype)?;
+        let target = allocate("eval", context, &root.shape, root.dtype, schedule.tensors())?;
         schedule.run(&target)?;
         Ok(target)
     }

@@ -96,7 +96,7 @@ impl Function {
         Ok(number.rounded(if self.tests() { dtype } else { DType::F32 }).to_bits().into())
     }
 
-    /// The program of this one step, its result, and the result's type.
+    /// Adds this step to `program`, and returns its result and that result's type.
     #[inline]
     fn program<'a, const N: usize>(
         self,

@@ -18,6 +18,7 @@ macro_rules! functions {
         { $($(#[$doc:meta])* $name:ident($($arg:ident),*) $op:ident $takes:ident;)* }
     ) => {
         #[$about]
+        #[allow(clippy::needless_lifetimes, reason = "functions with arguments need it")]
         impl Tensor {$(
             $(#[$doc])*
             pub fn $name<'a>(&'a self $(, $arg: impl Into<Operand<'a>>)*) -> Result<Tensor> {

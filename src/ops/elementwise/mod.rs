@@ -6,8 +6,10 @@ mod methods;
 mod operand;
 mod program;
 mod schedule;
+mod target;
 mod walk;
 
 pub use expr::Expr;
 pub use operand::{Operand, Scalar};
-pub(super) use program::{Program, Value, check_target};
+pub(super) use program::{Program, Value};
+pub(super) use target::check_target;

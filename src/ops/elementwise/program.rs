@@ -2,13 +2,14 @@
 
 use smallvec::SmallVec;
 
+use super::target::{self, broadcast, check_target, copy_in_order_of};
 use super::walk::{self, Walk};
+use crate::Result;
 use crate::ops::transpose::Transposition;
 use crate::ops::{local_size, raw_type_code, type_code};
 use crate::runtime::kernels::{self, codes};
 use crate::runtime::{Arg, Grid, WORK_PER_BYTE};
-use crate::tensor::{DType, Dims, Tensor, broadcast_shapes};
-use crate::{Error, Result};
+use crate::tensor::{DType, Dims, Tensor};
 
 pub(super) const MAX_INPUTS: usize = codes::MAX_INPUTS as usize;
 pub(super) const MAX_STEPS: usize = codes::MAX_STEPS as usize;
@@ -94,7 +95,9 @@ impl<'a> Program<'a> {
             }
         }
         let shape = wider.as_deref().unwrap_or(first.shape());
-        let target = Tensor::allocate(self.name, first.context(), shape, dtype)?;
+        // A mere copy is there to make a tensor contiguous.
+        let models = self.inputs.iter().copied().filter(|_| !self.steps.is_empty());
+        let target = target::allocate(self.name, first.context(), shape, dtype, models)?;
         self.launch(&self.inputs, result, &target)?;
         Ok(target)
     }
@@ -106,7 +109,7 @@ impl<'a> Program<'a> {
         let is_overwritten =
             |input: &Tensor| input.span().overlaps(&target.span()) && !input.is_same_view(target);
         if self.inputs.iter().any(|input| is_overwritten(input)) {
-            let copies = copies(&self.inputs, is_overwritten)?;
+            let copies = copies(&self.inputs, is_overwritten, Tensor::duplicate)?;
             return self.launch(&Vec::from_iter(&copies), result, target);
         }
         self.launch(&self.inputs, result, target)
@@ -137,15 +140,15 @@ impl<'a> Program<'a> {
         if small && let Some(outcome) = self.launch_plain(inputs, result, target) {
             return outcome;
         }
-        let count = target.len();
-        if count >= WORTH_TRANSPOSING && target.is_contiguous() {
+        if target.len() >= WORTH_TRANSPOSING {
             let lies_across = |input: &Tensor| {
                 input.shape() == target.shape()
                     && !input.layout().repeats_elements()
                     && Transposition::of(input, target.layout()).is_some()
             };
             if inputs.iter().any(|input| lies_across(input)) {
-                return self.launch(&Vec::from_iter(&copies(inputs, lies_across)?), result, target);
+                let copies = copies(inputs, lies_across, |input| copy_in_order_of(input, target))?;
+                return self.launch(&Vec::from_iter(&copies), result, target);
             }
         }
         self.launch_general(inputs, result, target)
@@ -219,37 +222,11 @@ impl<'a> Program<'a> {
     }
 }
 
-/// The `inputs`, with contiguous copies in place of those that `need` one.
-fn copies(inputs: &[&Tensor], need: impl Fn(&Tensor) -> bool) -> Result<Vec<Tensor>> {
-    inputs.iter().map(|&x| if need(x) { x.duplicate() } else { Ok(x.clone()) }).collect()
-}
-
-pub(super) fn broadcast(operation: &str, a: &[usize], b: &[usize]) -> Result<Dims> {
-    broadcast_shapes(a, b).ok_or_else(|| {
-        Error::invalid(operation, format!("shapes do not broadcast: {a:?} and {b:?}"))
-    })
-}
-
-/// An error unless a result of all these `shapes` can be written into `target`.
-pub(crate) fn check_target<'s>(
-    operation: &str,
-    shapes: impl IntoIterator<Item = &'s [usize]>,
-    target: &Tensor,
-) -> Result<()> {
-    for shape in shapes.into_iter().filter(|&shape| !shape.iter().eq(target.shape())) {
-        let result = broadcast(operation, target.shape(), shape)?;
-        if result[..] != *target.shape() {
-            let reason =
-                format!("the result is {:?}, and the target {:?}", &result[..], target.shape());
-            return Err(Error::invalid(operation, reason));
-        }
-    }
-    if target.layout().repeats_elements() {
-        let reason = format!(
-            "the target is a broadcast view or overlaps itself, with strides {:?}",
-            target.strides()
-        );
-        return Err(Error::invalid(operation, reason));
-    }
-    Ok(())
+/// The `inputs`, with copies in place of those that `need` one.
+fn copies(
+    inputs: &[&Tensor],
+    need: impl Fn(&Tensor) -> bool,
+    copy: impl Fn(&Tensor) -> Result<Tensor>,
+) -> Result<Vec<Tensor>> {
+    inputs.iter().map(|&x| if need(x) { copy(x) } else { Ok(x.clone()) }).collect()
 }

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::expr::{Argument, Node, Source};
 use super::program::{MAX_INPUTS, MAX_STEPS, Program, Value};
+use super::target::allocate;
 use crate::Result;
 use crate::runtime::Context;
 use crate::runtime::kernels::codes;
@@ -34,7 +35,7 @@ struct Cone {
     steps: SmallVec<[usize; MAX_STEPS]>,
 }
 
-fn operands(node: &Node) -> impl DoubleEndedIterator<Item = &Node> {
+fn operands(node: &Node) -> impl Iterator<Item = &Node> {
     let arguments = match &node.source {
         Source::Step(.., arguments) => &arguments[..],
         _ => &[],
@@ -69,10 +70,10 @@ impl<'a> Schedule<'a> {
         Self { entries }
     }
 
-    /// That of the first tensor.
-    pub fn context(&self) -> Option<&'a Context> {
-        self.entries.iter().find_map(|entry| match &entry.node.source {
-            Source::Tensor(tensor) => Some(tensor.context()),
+    /// The expression's own tensors, from left to right.
+    pub fn tensors(&self) -> impl Iterator<Item = &'a Tensor> {
+        self.entries.iter().filter_map(|entry| match &entry.node.source {
+            Source::Tensor(tensor) => Some(tensor),
             _ => None,
         })
     }
@@ -129,7 +130,9 @@ impl<'a> Schedule<'a> {
             // Floats are not rounded on the way, so that a cut changes no result.
             let Node { dtype, ref shape, .. } = *self.entries[largest].node;
             let dtype = if dtype.is_float() { DType::F32 } else { dtype };
-            let tensor = Tensor::allocate("eval", context, shape, dtype)?;
+            let inputs = self.cone(largest).inputs;
+            let inputs = inputs.iter().filter_map(|&input| self.entries[input].tensor.as_deref());
+            let tensor = allocate("eval", context, shape, dtype, inputs)?;
             self.compute(largest, &tensor)?;
             self.entries[largest].tensor = Some(Cow::Owned(tensor));
             self.release_operands(largest);

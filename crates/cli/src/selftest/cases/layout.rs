@@ -40,6 +40,7 @@ pub fn cases(table: &mut Table) {
         }
     }
     lines(table, I64);
+    let channels_last = |shape: [usize; 4]| random(F32, shape).stored_as(&[0, 2, 3, 1]);
     let others = [
         ("i64-row", [random(I64, [9, 8]).sliced(2), random(I64, [8])]),
         ("u8-8-lanes", [random(U8, [9, 24]), random(U8, [24])]),
@@ -47,6 +48,8 @@ pub fn cases(table: &mut Table) {
         ("f16-8-lanes", [random(F16, [9, 1]), random(F16, [1, 24])]),
         ("rows-of-4097", [random(F32, [5, 4097]), random(F32, [5, 1])]),
         ("rows-of-7", [random(F32, [3001, 7]), random(F32, [3001, 1])]),
+        ("channels-last", [channels_last([2, 5, 3, 7]), random(F32, [5, 1, 1])]),
+        ("channels-mixed", [channels_last([2, 36, 61, 61]), random(F32, [2, 36, 61, 61])]),
         ("transposed-first", [random(F32, [513, 515]).transposed(), random(F32, [515])]),
     ];
     for (name, inputs) in others {

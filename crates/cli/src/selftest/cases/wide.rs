@@ -16,7 +16,7 @@ fn values() -> Vec<i64> {
     let mut generator = fastrand::Rng::with_seed(1);
     let small = [0, 1, 2, 3, 7, 31, 32, 33, 63, 64, i64::MAX];
     let turns =
-        [1 << 31, 1 << 32, 1 << 53, 257 << 50, 259 << 50, (1 << 62) + (1 << 38), 0xff_ffff_8 << 32];
+        [1 << 31, 1 << 32, 1 << 53, 257 << 50, 259 << 50, (1 << 62) + (1 << 38), 0x0fff_fff8 << 32];
     let turns = turns.into_iter().flat_map(|turn: i64| [turn - 1, turn, turn + 1]);
     let any = (0..62).step_by(3).map(|shift| generator.i64(0..) >> shift);
     small.into_iter().chain(turns).chain(any).flat_map(|x| [x, -x]).chain([i64::MIN]).collect()
