@@ -55,12 +55,12 @@ Cursor start_cursor(Walk walks[3], uint slice, uint len) {
     return Cursor(counts, at, min(steps - first, len));
 }
 
+// It has no branch, so that the loads of several steps can be in flight together. At the end it stays.
 void advance(inout Cursor c) {
-    c.left--;
-    if (++c.at.z < c.counts.z) return;
-    c.at.z = 0;
-    if (++c.at.y < c.counts.y) return;
-    c.at = uvec3(c.at.x + 1, 0, 0);
+    c.left = max(c.left, 1) - 1;
+    c.at.z += min(c.left, 1);
+    c.at.yz = c.at.z < c.counts.z ? c.at.yz : uvec2(c.at.y + 1, 0);
+    c.at.xy = c.at.y < c.counts.y ? c.at.xy : uvec2(c.at.x + 1, 0);
 }
 
 uvec3 taps_at(Walk w[3], Cursor c) {

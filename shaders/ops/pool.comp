@@ -142,17 +142,15 @@ void main() {
     uint first = tile * OWN, image = id;
 
     Cursor c = start_cursor(walks, gl_WorkGroupID.y, slice_steps);
-    uvec3 from = places_at(walks, c);
     UNROLLED(i, OWN) {
         sums[i] = 0.0, greatest[i] = lowest(), ranks[i] = 0;
-        indices[i] = c.left > 0 ? index_of(a, from) : NO_INDEX;
+        indices[i] = c.left > 0 ? index_of(a, places_at(walks, c)) : NO_INDEX;
     }
     while (c.left > 0) UNROLLED(t, TOGETHER) {
         // Past its end the walk reads its last place again, which changes no maximum.
         bool counts = c.left > 0;
-        from = counts ? places_at(walks, c) : from;
+        uvec3 from = places_at(walks, c);
         advance(c);
-        c.left = counts ? c.left : 0;
         float share = GRADIENT && !MAXIMUM ? 1.0 / window_size(a, from) : 1.0;
         UNROLLED(r, RUNS) {
             // Channels past the end repeat the last, and are not stored.

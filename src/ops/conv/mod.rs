@@ -110,8 +110,8 @@ impl Tensor {
         self.conv_transpose_with(weight, options, Epilogue::new())
     }
 
-    /// [`conv_transpose`](Self::conv_transpose) and then `epilogue`, whose bias has a value for each
-    /// filter.
+    /// [`conv_transpose`](Self::conv_transpose) and then `epilogue`, whose bias has a value for
+    /// each filter.
     pub fn conv_transpose_with(
         &self,
         weight: &Tensor,

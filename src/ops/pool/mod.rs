@@ -18,7 +18,7 @@ use crate::{Error, Result};
 impl Tensor {
     /// The greatest element of each window, or NaN if it has one. It takes any type.
     ///
-    /// Padding counts for nothing, and a window that has nothing else gives the type's lowest value.
+    /// Padding counts for nothing, and a window of nothing else gives the type's lowest value.
     ///
     /// ```
     /// use vkiln::{PoolOptions, Tensor};

@@ -30,8 +30,8 @@ pub struct PoolOptions {
 impl PoolOptions {
     /// Windows of `kernel` elements, side by side: the stride is `kernel` too until it is set.
     ///
-    /// Along each axis there are `(size + padding - span) / stride + 1`, where `padding` counts both
-    /// ends and `span` is `(kernel - 1) * dilation + 1`.
+    /// Along each axis there are `(size + padding - span) / stride + 1`, where `padding` counts
+    /// both ends and `span` is `(kernel - 1) * dilation + 1`.
     pub fn new(kernel: impl Into<PerAxis>) -> Self {
         let size = kernel.into();
         let spacing = Spacing::new(size.clone());
@@ -94,7 +94,7 @@ impl PoolOptions {
             return Err(Error::invalid(name, "adaptive windows need an element on each axis"));
         }
         let windows = self.size.resolve(name, "result's size", rank, 1)?;
-        let uneven = (0..3).any(|i| image[i] % windows[i] != 0);
+        let uneven = (0..3).any(|i| !image[i].is_multiple_of(windows[i]));
         for (axis, (image, windows)) in axes.iter_mut().zip(image.into_iter().zip(windows)) {
             let product = image as u64 * windows as u64;
             if uneven && (image.max(windows) > MAX_ADAPTIVE_LEN || product > MAX_ADAPTIVE_PRODUCT) {

@@ -73,12 +73,9 @@ pub(crate) fn run_width(image: &Tensor, axis: usize, most: usize) -> usize {
     width
 }
 
-/// Whether every `width` channels of an image, from the first, are an aligned vector.
+/// Whether every `width` channels of an image, from the first, are one access.
 pub(crate) fn has_channel_vectors(image: &Tensor, width: usize) -> bool {
-    let [batch, channel, spatial @ ..] = strides_of(image).map(|stride| stride as usize);
-    channel == 1
-        && image.is_aligned(width)
-        && [image.shape()[1], batch].iter().chain(&spatial).all(|n| n % width == 0)
+    run_width(image, 1, width) == width
 }
 
 /// The shape of a dense image, or of weights, and its order in memory.

@@ -136,7 +136,7 @@ impl Plan {
             tile_width: tile_width as u32,
             own: pair(&|i| own[i]),
             taps: pair(&|i| taps[i]),
-            ragged: [1, 2].map(|i| geometry.axes[i].taps % taps[i] != 0),
+            ragged: [1, 2].map(|i| !geometry.axes[i].taps.is_multiple_of(taps[i])),
             down: pair(&|i| steps[i].0),
             up: pair(&|i| steps[i].1),
             lead: pair(&|i| lead[i] as usize),

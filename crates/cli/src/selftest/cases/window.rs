@@ -1,7 +1,9 @@
 //! Sliding windows on the host, for the references of convolution and pooling.
 
-use vkiln::DType;
+use vkiln::{DType, Tensor};
 
+use crate::selftest::array::Array;
+use crate::selftest::case::{Operator, Table, Tensors};
 use crate::selftest::input::{Input, random};
 
 /// The windows over an image. Each field has an item for each spatial axis.
@@ -110,6 +112,25 @@ pub enum Order {
 
 impl Order {
     pub const BOTH: [Self; 2] = [Self::First, Self::Last];
+
+    pub fn other(self) -> Self {
+        if self == Self::First { Self::Last } else { Self::First }
+    }
+
+    /// Adds the case that `operator`'s result, of two spatial axes, is dense in this order.
+    pub fn is_kept(
+        self,
+        table: &mut Table,
+        name: String,
+        inputs: Vec<Input>,
+        operator: impl Operator<Tensor>,
+    ) {
+        let axes = if self == Self::Last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
+        let is_dense = move |x: &Tensors| {
+            Tensor::from_slice(x.context, &[operator(x)?.permute(axes)?.is_contiguous()], [])
+        };
+        table.computes(name, inputs, is_dense, |_| Array::new(DType::Bool, &[], [1.0]).exactly());
+    }
 
     pub fn random(self, dtype: DType, shape: &[usize]) -> Input {
         let last: Vec<_> = [0].into_iter().chain(2..shape.len()).chain([1]).collect();

@@ -67,16 +67,20 @@ fn shapes(table: &mut Table, order: Order) {
         for method in Method::PASSES {
             for (index, (name, conv)) in quick.iter().chain(&slow).enumerate() {
                 let inputs = conv.inputs(method, dtype, [order; 2]);
+                // The first two in each pass, and the others in one pass each.
+                let usual =
+                    index < 2 || (index < quick.len() && method == Method::PASSES[index % 3]);
                 conv.add(table, &format!("depthwise-{dtype}-{order}/{name}"), method, inputs)
-                    .slow_in_software(dtype != F16 || index >= quick.len())
-                    .also_split(*name == "multiplier-3");
+                    .slow_in_software(dtype != F16 || !usual)
+                    .also_split(*name == "3x3");
             }
         }
     }
     let conv = &quick[1].1;
     for (dtype, method) in [(F32, Method::Fused), (BF16, Method::TransposedFused)] {
         let inputs = conv.inputs(method, dtype, [order; 2]);
-        conv.add(table, &format!("depthwise-{dtype}-{order}/epilogue"), method, inputs);
+        conv.add(table, &format!("depthwise-{dtype}-{order}/epilogue"), method, inputs)
+            .slow_in_software((dtype == F32) != (order == Order::First));
     }
 }
 
@@ -114,7 +118,6 @@ fn values(table: &mut Table, order: Order) {
     let left_over = depthwise(4, windows(&[8, 8], &[3]).stride(&[2]));
     let long = conv(1, [4; 2], 4, windows(&[8008], &[8000]));
     let deep = conv(1, [4; 2], 4, windows(&[100_003], &[4]));
-    let other = if order == Order::First { Order::Last } else { Order::First };
     for method in Method::PASSES {
         let mut add = |name: &str, conv: &Conv, change: &dyn Fn(Input) -> Input, slow| {
             let inputs = conv.inputs(method, F16, [order; 2]).into_iter().map(change);
@@ -124,11 +127,17 @@ fn values(table: &mut Table, order: Order) {
         add("nan-beside-runs", &plain, &|input| input.sliced(8), false);
         add("nan-beside-lines", &plain, &|input| input.sliced(1), true);
         add("offset-1", &plain, &Input::unaligned, true);
-        add("8000-taps", &long, &|input| input.whole(-2, 2), method != Method::Forward);
+        add(
+            "8000-taps",
+            &long,
+            &|input| input.whole(-2, 2),
+            (method, order) != (Method::Forward, Order::Last),
+        );
         if method == Method::Weight {
-            add("100000-windows", &deep, &|input| input.whole(-2, 2).repeating(10_007), false);
+            let whole = |input: Input| input.whole(-2, 2).repeating(10_007);
+            add("100000-windows", &deep, &whole, order == Order::Last);
         }
-        let mixed = plain.inputs(method, F16, [order, other]);
+        let mixed = plain.inputs(method, F16, [order, order.other()]);
         plain.add(table, &format!("{group}/mixed-orders"), method, mixed);
         let mut special = plain.inputs(method, F16, [order; 2]);
         special[0] = special[0].clone().with(29, f64::NAN).with(7 * 12 + 40, f64::INFINITY);

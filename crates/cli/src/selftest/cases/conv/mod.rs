@@ -6,10 +6,8 @@ mod refusals;
 
 use problem::{Conv, Method, conv};
 use vkiln::DType::{self, BF16, F16, F32};
-use vkiln::Error;
 
 use super::window::{Order, windows};
-use crate::selftest::array::Array;
 use crate::selftest::case::Table;
 use crate::selftest::input::Input;
 
@@ -85,13 +83,19 @@ fn shapes(table: &mut Table, dtype: DType, order: Order) {
     for method in Method::PASSES {
         for (name, conv) in &convs {
             let inputs = conv.inputs(method, dtype, [order; 2]);
-            let usual = dtype == usual_type(order) || (dtype == BF16 && *name == "3x3-stride-2");
+            let usual = match (dtype, order) {
+                (F16, Order::Last) => true,
+                (F32, Order::First) => ["3x3", "uneven", "1d-5-by-3", "3d-mixed"].contains(name),
+                (BF16, Order::Last) => *name == "3x3" && method == Method::Forward,
+                _ => false,
+            };
             conv.add(table, &format!("{dtype}-{order}/{name}"), method, inputs)
                 .slow_in_software(!usual)
                 .also_split(*name == "groups-of-4");
         }
         let strided = windows(&[7, 6], &[3]).stride(&[2, 1]).padding(&[1]);
         let each = [
+            ("one-image", conv(1, [16, 24], 1, strided.clone())),
             ("aligned", conv(5, [16, 24], 1, strided.clone())),
             ("odd", conv(5, [18, 22], 2, strided)),
         ];
@@ -99,7 +103,7 @@ fn shapes(table: &mut Table, dtype: DType, order: Order) {
             let inputs = conv.inputs(method, dtype, [order; 2]);
             conv.add(table, &format!("{dtype}-{order}/each-kernel-{name}"), method, inputs)
                 .on_each_kernel()
-                .slow_in_software(dtype != F16 || order != Order::Last || name != "aligned");
+                .slow_in_software((dtype, order, name) != (F16, Order::Last, "one-image"));
         }
     }
 }
@@ -112,7 +116,8 @@ fn methods(table: &mut Table, order: Order) {
     for (name, conv) in &convs {
         for method in [Fused, Transposed, TransposedFused, TransposedInput, TransposedWeight] {
             let inputs = conv.inputs(method, dtype, [order; 2]);
-            conv.add(table, &format!("{group}/{name}"), method, inputs);
+            conv.add(table, &format!("{group}/{name}"), method, inputs)
+                .slow_in_software(order == Order::First && (*name, method) != ("odd", Fused));
         }
     }
     let spare = odd().with_spare(4);
@@ -123,15 +128,7 @@ fn methods(table: &mut Table, order: Order) {
     for method in Method::PASSES {
         let (conv, name) = (aligned(), format!("{group}/keeps-order-{method:?}").to_lowercase());
         let inputs = conv.inputs(method, dtype, [order; 2]);
-        let operator = move |x: &crate::selftest::case::Tensors| {
-            let result = conv.run(method, x)?;
-            let stored = if order == Order::Last { result.permute([0, 2, 3, 1])? } else { result };
-            match stored.is_contiguous() {
-                true => vkiln::Tensor::full(x.context, [], true),
-                false => Err(Error::other(format!("the strides are {:?}", stored.strides()))),
-            }
-        };
-        table.computes(name, inputs, operator, |_| Array::new(DType::Bool, &[], [1.0]).exactly());
+        order.is_kept(table, name, inputs, move |x| conv.run(method, x));
     }
 }
 
@@ -145,7 +142,6 @@ fn views(table: &mut Table, order: Order) {
         ("strided", Input::strided),
     ];
     let (dtype, group) = (usual_type(order), format!("views-{order}"));
-    let other = if order == Order::First { Order::Last } else { Order::First };
     let conv = conv(2, [8, 16], 1, windows(&[5, 6], &[3]).padding(&[1]));
     for method in Method::PASSES {
         let inputs = || conv.inputs(method, dtype, [order; 2]);
@@ -153,7 +149,7 @@ fn views(table: &mut Table, order: Order) {
             let viewed = inputs().into_iter().map(view).collect();
             conv.add(table, &format!("{group}/{name}"), method, viewed);
         }
-        let mixed = conv.inputs(method, dtype, [order, other]);
+        let mixed = conv.inputs(method, dtype, [order, order.other()]);
         conv.add(table, &format!("{group}/mixed-orders"), method, mixed);
         // In the middle of an image, where it meets no padding. Each reaches its own sums alone.
         for (name, value) in [("nan", f64::NAN), ("infinity", f64::INFINITY)] {
@@ -186,6 +182,7 @@ fn depths(table: &mut Table, order: Order) {
         let inputs = conv.inputs(method, usual_type(order), [order; 2]);
         let whole = inputs.into_iter().map(|input| input.whole(-2, 2).repeating(10_007));
         conv.add(table, &format!("deep-{order}/{name}"), method, whole.collect())
+            .slow_in_software(order == Order::First)
             .also_split(name == "channels-and-taps");
     }
 }

@@ -18,6 +18,7 @@ pub fn cases(table: &mut Table) {
         }
         types(table, order);
         views(table, order);
+        orders(table, order);
         huge(table, order);
     }
     refusals(table);
@@ -45,9 +46,6 @@ fn shapes(table: &mut Table, dtype: DType, order: Order) {
         ("no-batch", pool([0, 8], strided())),
         ("no-channels", pool([2, 0], strided())),
         ("no-elements", of(windows(&[0, 4], &[3]).padding(&[2]))),
-        ("adaptive", adaptive([2, 8], &[7, 11], &[3, 4])),
-        ("adaptive-up", adaptive([2, 8], &[3, 5], &[7, 4])),
-        ("adaptive-even", adaptive([2, 8], &[6, 9], &[2, 3])),
     ];
     let slow = [
         ("2x2", of(windows(&[7, 8], &[2]).stride(&[2]))),
@@ -57,6 +55,9 @@ fn shapes(table: &mut Table, dtype: DType, order: Order) {
         ("1-channel", overlapping(1)),
         ("13x13", of(windows(&[15, 14], &[13]).padding(&[6]))),
         ("3d", of(windows(&[5, 6, 7], &[2, 3, 2]).stride(&[2, 1, 3]).padding(&[1])).ceil()),
+        ("adaptive", adaptive([2, 8], &[7, 11], &[3, 4])),
+        ("adaptive-up", adaptive([2, 8], &[3, 5], &[7, 4])),
+        ("adaptive-even", adaptive([2, 8], &[6, 9], &[2, 3])),
         ("adaptive-3d", adaptive([1, 5], &[5, 4, 7], &[2, 4, 3])),
         ("global", adaptive([3, 8], &[7, 7], &[1, 1])),
         ("global-by-kernel", of(windows(&[2, 3, 4], &[2, 3, 4]))),
@@ -65,7 +66,8 @@ fn shapes(table: &mut Table, dtype: DType, order: Order) {
     for method in Method::ALL {
         for (name, pool) in quick.iter().chain(&slow) {
             let is_quick = quick.iter().any(|case| case.0 == *name)
-                || (order == Order::First && ["3d", "global"].contains(name));
+                || (order == Order::First
+                    && ["adaptive", "adaptive-up", "3d", "global"].contains(name));
             let input = pool.input(method, dtype, order);
             pool.add(table, &format!("{dtype}-{order}/{name}"), method, order, input)
                 .slow_in_software(!usual || !is_quick)
@@ -93,7 +95,7 @@ fn types(table: &mut Table, order: Order) {
         let input = pool.input(Method::Max, dtype, order).starting_with(&Vec::from_iter(mixed));
         for method in [Method::Max, Method::Indices] {
             pool.add(table, &format!("{dtype}-{order}/edges"), method, order, input.clone())
-                .slow_in_software(!quick);
+                .slow_in_software(!quick || (dtype == I8 && method == Method::Indices));
         }
     }
     for method in [Method::Mean, Method::MeanGradient, Method::MaxGradient] {
@@ -123,6 +125,30 @@ fn views(table: &mut Table, order: Order) {
     }
 }
 
+fn orders(table: &mut Table, order: Order) {
+    let dtype = if order == Order::First { F32 } else { F16 };
+    let group = format!("{dtype}-{order}");
+    for method in [Method::Max, Method::Indices, Method::MeanGradient] {
+        let (pool, name) = (overlapping(8), format!("{group}/keeps-order-{method:?}"));
+        let inputs = vec![pool.input(method, dtype, order)];
+        order.is_kept(table, name.to_lowercase(), inputs, move |x| pool.run(method, x));
+    }
+    // One pixel is the same in both orders, but has to remember which its image had.
+    let image = vec![order.random(dtype, &[2, 8, 4, 4])];
+    order.is_kept(table, format!("{group}/keeps-order-through-one-pixel"), image, |x| {
+        let global = PoolOptions::adaptive(1);
+        x[0].avg_pool(&global)?.avg_pool_gradient(x[0].shape(), &global)
+    });
+    let (pool, method) = (overlapping(8), Method::MaxGradient);
+    let gradients = [
+        ("mixed-orders", pool.input(method, dtype, order.other())),
+        ("broadcast", random(dtype, []).broadcast_to([2, 8, 5, 4])),
+    ];
+    for (name, gradient) in gradients {
+        pool.add(table, &format!("{group}/{name}"), method, order, gradient);
+    }
+}
+
 /// Walks of 100,000 steps, which have to be sliced.
 fn huge(table: &mut Table, order: Order) {
     use Method::*;
@@ -140,6 +166,9 @@ fn huge(table: &mut Table, order: Order) {
         // Products of the two sizes pass 32 bits.
         ("adaptive-long", &[Indices, MeanGradient], adaptive([1, 1], &[100_003], &[70_001])),
     ];
+    let (ones, name) = (pool([1, 1], windows(&[65_537], &[65_536])), format!("huge-{order}/ones"));
+    ones.add(table, &name, Mean, order, ones.input(Mean, F16, order).whole(1, 1))
+        .slow_in_software(order == Order::Last);
     for (name, methods, pool) in pools {
         for &method in methods {
             // A rare maximum, so that it lies in a late slice.

@@ -146,7 +146,7 @@ impl Pool {
         table.computes(name, inputs, operator, move |x| host.reference(method, x))
     }
 
-    fn run(&self, method: Method, x: &Tensors) -> vkiln::Result<Tensor> {
+    pub fn run(&self, method: Method, x: &Tensors) -> vkiln::Result<Tensor> {
         let Windows { kernel, stride, dilation, before, after, .. } = &self.windows;
         let options = &match &self.adaptive {
             Some(size) => PoolOptions::adaptive(&size[..]),
