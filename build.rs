@@ -37,7 +37,7 @@ fn generate() -> Result<(), String> {
         }
         let modules: Vec<_> = source.modules().into_iter().map(|m| root.join(m.path)).collect();
         if let Some(stem) = Path::new(&source.path).file_stem().filter(|_| !modules.is_empty()) {
-            code += &registry::kernel(&stem.to_string_lossy(), &modules)
+            code += &registry::kernel(&stem.to_string_lossy(), source.option(), &modules)
                 .map_err(|e| format!("shaders/{}: {e}", source.path))?;
         }
     }

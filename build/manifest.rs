@@ -29,18 +29,34 @@ impl Source {
         format!("{:08x} {}", crc32fast::hash(self.text.as_bytes()), self.path)
     }
 
-    /// One module for each `// variant NAME: DEFINE...` line, then the plain one.
+    /// The name and the macros of each `// KIND NAME: DEFINE...` line.
+    fn declared(&self, kind: &str) -> Vec<(&str, &str)> {
+        let prefix = format!("// {kind} ");
+        self.text.lines().filter_map(|l| l.strip_prefix(&prefix)?.split_once(':')).collect()
+    }
+
+    /// The name in the `// option NAME: DEFINE...` line, with which the caller picks other modules.
+    #[allow(dead_code, reason = "only the build script needs it")]
+    pub fn option(&self) -> Option<&str> {
+        self.declared("option").first().map(|option| option.0)
+    }
+
+    /// One module for each `// variant NAME: DEFINE...` line, then the plain one; and then the same
+    /// again with the option, if there is one.
     pub fn modules(&self) -> Vec<Module> {
         let Some(stem) = self.path.strip_suffix(".comp") else { return Vec::new() };
-        let declared =
-            self.text.lines().filter_map(|l| l.strip_prefix("// variant ")?.split_once(':'));
-        let variants = declared.map(|(name, defines)| Module {
-            path: format!("spirv/{stem}.{name}.spv"),
-            defines: defines.split_whitespace().map(String::from).collect(),
-        });
-        variants
-            .chain([Module { path: format!("spirv/{stem}.spv"), defines: Vec::new() }])
-            .collect()
+        let (plain, mut modules) = (("", ""), Vec::new());
+        for option in [plain].into_iter().chain(self.declared("option").into_iter().take(1)) {
+            for variant in self.declared("variant").into_iter().chain([plain]) {
+                let names = [stem, option.0, variant.0].into_iter().filter(|name| !name.is_empty());
+                let defines = [option.1, variant.1].into_iter().flat_map(str::split_whitespace);
+                modules.push(Module {
+                    path: format!("spirv/{}.spv", names.collect::<Vec<_>>().join(".")),
+                    defines: defines.map(String::from).collect(),
+                });
+            }
+        }
+        modules
     }
 }
 

@@ -17,7 +17,9 @@ fn rust_type(scalar: Option<Scalar>, name: &str) -> Result<&'static str, String>
 }
 
 /// The struct and its `launch`, for a kernel whose modules are given best first.
-pub fn kernel(name: &str, modules: &[PathBuf]) -> Result<String, String> {
+///
+/// An `option` becomes a `bool` field, and the second half of the modules are those with it on.
+pub fn kernel(name: &str, option: Option<&str>, modules: &[PathBuf]) -> Result<String, String> {
     let read = |path: &PathBuf| {
         let bytes = std::fs::read(path).map_err(|e| format!("{e}; run `make shaders`"))?;
         Interface::read(&words(&bytes)?, &[])
@@ -70,12 +72,21 @@ pub fn kernel(name: &str, modules: &[PathBuf]) -> Result<String, String> {
         values += &format!("values[{start}..{end}].copy_from_slice(bytes_of(&self.{name}));\n");
     }
 
+    fields.extend(option.map(|option| (option.into(), "bool", None)));
+    let sets = 1 + usize::from(option.is_some());
+    let chosen = option.map_or("0".into(), |option| format!("usize::from(self.{option})"));
+    let built_in = |modules: &[PathBuf]| {
+        let spirv: String =
+            modules.iter().map(|path| format!("include_bytes!({path:?}), ")).collect();
+        format!("BuiltIn::new({name:?}, &[{spirv}]), ")
+    };
+    let shaders: String = modules.chunks(modules.len() / sets).map(built_in).collect();
+
     let declare = |(name, item, len): &(String, &str, Option<usize>)| match len {
         Some(len) => format!("    pub {name}: [{item}; {len}],\n"),
         None => format!("    pub {name}: {item},\n"),
     };
     let fields: String = fields.iter().map(declare).collect();
-    let spirv: String = modules.iter().map(|path| format!("include_bytes!({path:?}), ")).collect();
     let capitalised = |word: &str| word[..1].to_uppercase() + &word[1..];
     let (type_name, size): (String, _) = (name.split('_').map(capitalised).collect(), range.len());
     Ok(format!(
@@ -83,11 +94,11 @@ pub fn kernel(name: &str, modules: &[PathBuf]) -> Result<String, String> {
 
 impl {type_name}<'_> {{
     pub fn launch(self, context: &Context, grid: Grid) -> Result<()> {{
-        static SHADER: BuiltIn = BuiltIn::new({name:?}, &[{spirv}]);
+        static SHADERS: [BuiltIn; {sets}] = [{shaders}];
         #[allow(unused_mut, reason = \"a kernel may take no values\")]
         let mut values = [0u8; {size}];
         {values}
-        SHADER.launch(context, grid, &[{specialization}], &[{args}], &values)
+        SHADERS[{chosen}].launch(context, grid, &[{specialization}], &[{args}], &values)
     }}
 }}\n\n"
     ))

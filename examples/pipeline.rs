@@ -12,9 +12,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use vkiln::{AdapterKind, Buffer, Context, PinnedBuffer, Stream, StreamKind, Tensor};
+use vkiln::{
+    Activation, AdapterKind, Buffer, Context, Epilogue, PinnedBuffer, Stream, StreamKind, Tensor,
+};
 
 const CHUNKS: usize = 16;
+/// With this many, a chunk takes about as long to compute as to move both ways.
+const LAYERS: usize = 3;
 
 struct Job {
     inputs: Vec<PinnedBuffer<f32>>,
@@ -25,16 +29,18 @@ struct Job {
 }
 
 impl Job {
-    /// Each output is `relu(input · weights)`.
+    /// Each layer is `relu(input · weights)`.
     fn run(&mut self, [upload, compute, download]: &[Stream; 3]) -> Result<Duration> {
         let (start, context) = (Instant::now(), self.weights.context());
+        let relu = Epilogue::new().activation(Activation::Relu);
+        let layer = |x: Tensor, _| x.matmul_with(&self.weights, relu);
         for (input, output) in self.inputs.iter().zip(&mut self.outputs) {
             let chunk = upload.scope(|| {
                 let chunk = Buffer::empty(context, input.len())?;
                 input.upload_to(&chunk)?;
                 Tensor::from_buffer(&chunk, self.shape)
             })?;
-            let result = compute.scope(|| chunk.matmul(&self.weights)?.relu())?;
+            let result = compute.scope(|| (0..LAYERS).try_fold(chunk, layer))?;
             download.scope(|| output.download_from(&result.as_buffer()?))?;
             download.submit()?;
         }
@@ -58,12 +64,13 @@ impl Job {
         for (input, output) in self.inputs.iter().zip(&self.outputs) {
             let last_row = (rows - 1) * width;
             let (input, output) = (&input.as_slice()?[last_row..], &output.as_slice()?[last_row..]);
-            for (column, got) in output.iter().enumerate() {
-                let sum: f32 = (0..width).map(|k| input[k] * weights[k * width + column]).sum();
-                ensure!(
-                    (got - sum.max(0.0)).abs() < 1e-3,
-                    "column {column} is {got}, not relu({sum})"
-                );
+            let layer = |x: Vec<f32>, _| {
+                let sum =
+                    |column| (0..width).map(|k| x[k] * weights[k * width + column]).sum::<f32>();
+                (0..width).map(|column| sum(column).max(0.0)).collect()
+            };
+            for (got, expected) in output.iter().zip((0..LAYERS).fold(input.to_vec(), layer)) {
+                ensure!((got - expected).abs() < 1e-3, "an output is {got}, not {expected}");
             }
         }
         Ok(())
@@ -74,6 +81,8 @@ fn random_job(context: &Context, shape @ [rows, width]: [usize; 2]) -> vkiln::Re
     let mut rng = fastrand::Rng::with_seed(1);
     let mut random = |len| (0..len).map(|_| rng.f32() - 0.5).collect::<Vec<f32>>();
     let weights = Tensor::from_slice(context, &random(width * width), [width, width])?;
+    // This keeps the values about as large from layer to layer.
+    weights.mul_assign((24.0 / width as f64).sqrt())?;
     let inputs = (0..CHUNKS).map(|_| PinnedBuffer::from_slice(context, &random(rows * width)));
     let outputs = (0..CHUNKS).map(|_| PinnedBuffer::zeros(context, rows * width));
     let (inputs, outputs) = (inputs.collect::<Result<_, _>>()?, outputs.collect::<Result<_, _>>()?);

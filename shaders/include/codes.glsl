@@ -29,6 +29,11 @@ const uint ACTIVATION_HARD_SWISH = 9;
 const uint ADDS_BIAS = 64;
 const uint ADDS_RESIDUAL = 128;
 
+// Attention's masks: none, bool that is true for open keys, or floats that are added to the scores.
+const uint MASK_NONE = 0;
+const uint MASK_OPEN = 1;
+const uint MASK_ADDED = 2;
+
 // What a kernel can report through the fault word.
 const uint FAULT_GATHER_INDEX = 1;
 const uint FAULT_GATHER_ELEMENTS_INDEX = 2;

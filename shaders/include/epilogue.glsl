@@ -21,24 +21,31 @@ float activate(float x) {
     }
 }
 
-// The output at `index`, which belongs to `channel`. `type` is that of the bias and the residual.
-float finish(float sum, uint type, uint channel, uint index) {
-    if (HAS_BIAS) sum += load_float(bias, type, channel);
-    if (HAS_RESIDUAL) sum += load_float(residual, type, index);
-    return activate(sum);
+// As a constant of this kind it keeps loops rolled up in the SPIR-V.
+const uint FOUR = 4 + EPILOGUE * 0;
+const bool HAS_ADDENDS = HAS_BIAS || HAS_RESIDUAL;
+
+// The bias and the residual, both of `type`, of the output at `index`, which belongs to `channel`.
+float addend(uint type, uint channel, uint index) {
+    float own = HAS_RESIDUAL ? load_float(residual, type, index) : 0.0;
+    return !HAS_BIAS ? own : HAS_RESIDUAL ? load_float(bias, type, channel) + own : load_float(bias, type, channel);
 }
 
-// Always 4. As a constant of this kind it keeps the loop rolled up in the SPIR-V.
-const uint FINISHED_TOGETHER = 4 + EPILOGUE * 0;
+// The same for four neighbours, from an `index` that is a multiple of four. If `across_channels` they
+// belong to four channels, from a multiple of four, and otherwise all to one.
+vec4 addend4(uint type, uint channel, bool across_channels, uint index) {
+    vec4 own = HAS_RESIDUAL ? uintBitsToFloat(load4(uvec2(residual), type, index)) : vec4(0.0);
+    if (!HAS_BIAS) return own;
+    vec4 biases = across_channels ? uintBitsToFloat(load4(uvec2(bias), type, channel)) : vec4(load_float(bias, type, channel));
+    return HAS_RESIDUAL ? biases + own : biases;
+}
 
-// Four neighbours, from an `index` that is a multiple of four. If `across_channels` they belong to four
-// channels, from a multiple of four, and otherwise all to one.
+float finish(float sum, uint type, uint channel, uint index) {
+    return activate(HAS_ADDENDS ? sum + addend(type, channel, index) : sum);
+}
+
 vec4 finish4(vec4 sums, uint type, uint channel, bool across_channels, uint index) {
-    if (HAS_BIAS) {
-        if (across_channels) sums += uintBitsToFloat(load4(uvec2(bias), type, channel));
-        else sums += load_float(bias, type, channel);
-    }
-    if (HAS_RESIDUAL) sums += uintBitsToFloat(load4(uvec2(residual), type, index));
-    UNROLLED(i, FINISHED_TOGETHER) sums[i] = activate(sums[i]);
+    if (HAS_ADDENDS) sums += addend4(type, channel, across_channels, index);
+    UNROLLED(i, FOUR) sums[i] = activate(sums[i]);
     return sums;
 }

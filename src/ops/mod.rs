@@ -1,10 +1,10 @@
 //! Operators, as methods of `Tensor`. Each family has a file or a folder.
 
+mod attention;
 mod conv;
 mod copy;
 mod divisor;
 mod elementwise;
-#[allow(dead_code)]
 mod epilogue;
 mod fill;
 mod index;
@@ -12,6 +12,7 @@ mod matmul;
 mod norm;
 mod order;
 mod pool;
+mod product;
 mod random;
 mod reduce;
 mod resize;
@@ -23,6 +24,7 @@ mod tuning;
 mod walk;
 mod window;
 
+pub use attention::Attention;
 pub use conv::ConvOptions;
 pub use elementwise::{Expr, Operand, Scalar};
 pub use epilogue::{Activation, Epilogue};

@@ -10,7 +10,8 @@ use std::sync::Arc;
 pub(crate) use dtype::sealed::Element as RawElement;
 pub use dtype::{DType, Element};
 pub(crate) use layout::{
-    Dims, Layout, MAX_RANK, broadcast_shapes, check_shape, collapse, collapse_by_strides,
+    Dims, Layout, MAX_ELEMENTS, MAX_RANK, broadcast_shapes, check_shape, collapse,
+    collapse_by_strides,
 };
 
 use crate::runtime::{

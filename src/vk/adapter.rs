@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::capabilities::Capabilities;
 use super::instance::{INSTALL_DRIVER, Instance};
+use super::matrices::Matrices;
 use super::{Device, Features, Limits, MatrixShape};
 use crate::{Error, Result};
 
@@ -205,7 +206,11 @@ impl Adapter {
 
     /// The `f16` tiles that the device's cooperative matrices multiply; none without them.
     pub fn matrix_shapes(&self) -> &[MatrixShape] {
-        &self.0.capabilities.matrix_shapes
+        &self.0.capabilities.matrices.f16
+    }
+
+    pub(crate) fn matrices(&self) -> &Matrices {
+        &self.0.capabilities.matrices
     }
 
     /// Whether the validation layer watches this adapter; see `VKILN_VALIDATION`.

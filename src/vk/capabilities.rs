@@ -4,6 +4,7 @@ use ash::{khr, vk};
 
 use super::features::{EXTENSIONS, FeatureStructs, Features};
 use super::instance::Instance;
+use super::matrices::Matrices;
 
 /// The limits of a device that matter to compute work.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,22 +72,10 @@ impl Limits {
     }
 }
 
-/// A tile that a subgroup multiplies in one step: `m × k` by `k × n`, `f16` with `f32` sums.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MatrixShape {
-    /// Rows of the result.
-    pub m: u32,
-    /// Columns of the result.
-    pub n: u32,
-    /// Depth of the product.
-    pub k: u32,
-}
-
 pub(super) struct Capabilities {
     pub features: Features,
     pub limits: Limits,
-    pub matrix_shapes: Vec<MatrixShape>,
+    pub matrices: Matrices,
     pub driver: String,
     pub can_require_subgroup_size: bool,
     /// Whether the device is a partial implementation, which has to be acknowledged.
@@ -186,11 +175,7 @@ impl Capabilities {
                     most => most,
                 },
             },
-            matrix_shapes: if features.contains(Features::COOPERATIVE_MATRIX) {
-                matrix_shapes(instance, device)
-            } else {
-                Vec::new()
-            },
+            matrices: Matrices::query(instance, device, v12.driver_id, features),
             driver: format!(
                 "{} {}",
                 super::text(v12.driver_name_as_c_str()),
@@ -202,23 +187,4 @@ impl Capabilities {
             portability_subset: has(khr::portability_subset::NAME),
         })
     }
-}
-
-fn matrix_shapes(instance: &Instance, device: vk::PhysicalDevice) -> Vec<MatrixShape> {
-    use vk::ComponentTypeKHR as Type;
-    let extension = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.raw);
-    // SAFETY: the device offers the extension.
-    let tiles = unsafe { extension.get_physical_device_cooperative_matrix_properties(device) };
-    let tiles = tiles.unwrap_or_default();
-    let summing_in = |sum| {
-        let types = [Type::FLOAT16, Type::FLOAT16, sum, sum];
-        let of_subgroups = tiles.iter().filter(|t| t.scope == vk::ScopeKHR::SUBGROUP);
-        of_subgroups
-            .filter(move |t| [t.a_type, t.b_type, t.c_type, t.result_type] == types)
-            .map(|t| MatrixShape { m: t.m_size, n: t.n_size, k: t.k_size })
-    };
-    // Sums are converted to `f16` as matrices, so that kind of accumulator has to exist too.
-    let converts =
-        |shape: &MatrixShape| summing_in(Type::FLOAT16).any(|h| (h.m, h.n) == (shape.m, shape.n));
-    summing_in(Type::FLOAT32).filter(converts).collect()
 }

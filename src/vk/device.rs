@@ -43,7 +43,7 @@ impl Device {
             })
             .collect();
 
-        let wanted = EXTENSIONS.iter().filter(|(feature, ..)| features.contains(*feature));
+        let wanted = EXTENSIONS.iter().filter(|(feature, ..)| features.intersects(*feature));
         let mut extensions: Vec<_> = wanted.map(|(_, name, _)| name.as_ptr()).collect();
         if physical.capabilities.portability_subset {
             extensions.push(khr::portability_subset::NAME.as_ptr());

@@ -4,6 +4,8 @@ use std::ffi::CStr;
 
 use ash::{ext, khr, vk};
 
+use super::newer;
+
 bitflags::bitflags! {
     /// Optional abilities of a device. Every operator works without any of them.
     ///
@@ -45,16 +47,33 @@ bitflags::bitflags! {
         const IMAGE_WRITE_WITHOUT_FORMAT = 1 << 15;
         /// Workgroup sizes given by `LocalSizeId`, as SPIR-V for Vulkan 1.3 does.
         const LOCAL_SIZE_ID = 1 << 16;
+        /// `VK_KHR_shader_bfloat16`: `bf16` values, and cooperative matrices of them.
+        const BF16_MATRICES = 1 << 17;
+        /// Of `VK_NV_cooperative_matrix2`: conversions, reductions and functions of each element.
+        const MATRIX_OPERATIONS = 1 << 18;
+        /// Of `VK_NV_cooperative_matrix2`: matrices that a workgroup holds, and tensor addressing.
+        const WORKGROUP_MATRICES = 1 << 19;
     }
 }
 
 impl Features {
+    pub(super) const OF_MATRIX_2: Self = Self::MATRIX_OPERATIONS.union(Self::WORKGROUP_MATRICES);
+
     /// Drops the features whose prerequisites are missing.
     pub(super) fn consistent(mut self) -> Self {
         let for_matrices =
             Self::STORAGE_16 | Self::FLOAT_16 | Self::FULL_SUBGROUPS | Self::MEMORY_MODEL;
         if !self.contains(for_matrices) {
             self -= Self::COOPERATIVE_MATRIX;
+        }
+        if !self.contains(Self::COOPERATIVE_MATRIX) {
+            self -= Self::BF16_MATRICES | Self::OF_MATRIX_2;
+        }
+        if !self.contains(Self::MATRIX_OPERATIONS | Self::LOCAL_SIZE_ID) {
+            self -= Self::OF_MATRIX_2;
+        }
+        if !self.contains(Self::INT_16) {
+            self -= Self::BF16_MATRICES;
         }
         if !self.contains(Self::INT_64) {
             self -= Self::ATOMIC_INT_64;
@@ -69,14 +88,16 @@ impl Features {
     }
 }
 
-/// The device extension behind a feature, and the first validation layer that knows it.
-pub(super) const EXTENSIONS: [(Features, &CStr, u32); 2] = [
+/// The device extension behind some features, and the first validation layer that knows it.
+pub(super) const EXTENSIONS: [(Features, &CStr, u32); 4] = [
     (
         Features::COOPERATIVE_MATRIX,
         khr::cooperative_matrix::NAME,
         vk::make_api_version(0, 1, 3, 255),
     ),
     (Features::ATOMIC_ADD_F32, ext::shader_atomic_float::NAME, vk::make_api_version(0, 1, 2, 148)),
+    (Features::BF16_MATRICES, newer::BFLOAT16, vk::make_api_version(0, 1, 4, 311)),
+    (Features::OF_MATRIX_2, newer::COOPERATIVE_MATRIX_2, vk::make_api_version(0, 1, 3, 300)),
 ];
 
 /// Vulkan's feature structs. The same value serves to query and to enable.
@@ -88,6 +109,8 @@ pub(super) struct FeatureStructs {
     v13: vk::PhysicalDeviceVulkan13Features<'static>,
     matrix: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
     atomic: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
+    bfloat: newer::Bfloat16Features,
+    matrix2: newer::Matrix2Features,
 }
 
 impl FeatureStructs {
@@ -115,6 +138,14 @@ impl FeatureStructs {
                 &mut self.core.shader_storage_image_write_without_format,
             ),
             (F::LOCAL_SIZE_ID, &mut self.v13.maintenance4),
+            (F::BF16_MATRICES, &mut self.bfloat.types),
+            (F::BF16_MATRICES, &mut self.bfloat.cooperative_matrix),
+            (F::MATRIX_OPERATIONS, &mut self.matrix2.conversions),
+            (F::MATRIX_OPERATIONS, &mut self.matrix2.reductions),
+            (F::MATRIX_OPERATIONS, &mut self.matrix2.per_element_operations),
+            (F::WORKGROUP_MATRICES, &mut self.matrix2.workgroup_scope),
+            (F::WORKGROUP_MATRICES, &mut self.matrix2.flexible_dimensions),
+            (F::WORKGROUP_MATRICES, &mut self.matrix2.tensor_addressing),
         ]
         .into_iter()
     }
@@ -152,6 +183,12 @@ impl FeatureStructs {
         }
         if extensions.contains(Features::ATOMIC_ADD_F32) {
             chain = chain.push_next(&mut self.atomic);
+        }
+        if extensions.contains(Features::BF16_MATRICES) {
+            chain = chain.push_next(&mut self.bfloat);
+        }
+        if extensions.intersects(Features::OF_MATRIX_2) {
+            chain = chain.push_next(&mut self.matrix2);
         }
         chain
     }

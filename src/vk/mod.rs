@@ -24,7 +24,9 @@ mod fence;
 mod foreign;
 mod image;
 mod instance;
+mod matrices;
 mod memory;
+mod newer;
 mod pipeline;
 mod pipeline_cache;
 mod query;
@@ -32,7 +34,7 @@ mod queue;
 mod semaphore;
 
 pub use adapter::{Adapter, AdapterKind};
-pub use capabilities::{Limits, MatrixShape};
+pub use capabilities::Limits;
 pub(crate) use command::{CommandBuffer, CommandPool, Stages};
 pub(crate) use descriptor::{
     Descriptor, DescriptorKind, DescriptorPool, DescriptorSet, SetLayout, SetLayoutId,
@@ -43,6 +45,7 @@ pub(crate) use fence::{Fence, FencePool};
 pub use foreign::{DeviceHandles, ForeignDevice, QueueLock};
 pub use image::{AddressMode, Filter, Format};
 pub(crate) use image::{ImageId, ImageLayout, RawImage, RawSampler};
+pub use matrices::MatrixShape;
 pub(crate) use memory::{Allocator, MemoryKind, RawBuffer};
 pub(crate) use pipeline::{Pipeline, PipelineId, PipelineLayout, ShaderModule};
 pub(crate) use pipeline_cache::PipelineCache;

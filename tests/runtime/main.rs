@@ -24,3 +24,4 @@ mod pinned;
 mod profile;
 mod spirv;
 mod startup;
+mod tuning;

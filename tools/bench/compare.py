@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from programs import measure
-from rows import PEERS, ROWS, VKILN
+from rows import PEERS, ROWS, TORCH, VKILN
 from table import render
 from verdict import Reports, is_wrong
 
@@ -18,6 +18,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("filter", nargs="?", default="", metavar="FILTER", help="comma-separated parts of names")
+    add("--awkward", action="store_true", help="run the awkward shapes, beside PyTorch")
     add("--bin", type=Path, metavar="DIR", help="use prebuilt vkiln, raw-vulkan and wgpu-peer")
     add("--json", type=Path, metavar="FILE", help="also write all raw results")
     add("--skip", action="append", default=[], choices=PEERS, help="leave a peer out; repeatable")
@@ -45,9 +46,11 @@ def main() -> int:
     """Returns 1 if vkiln failed or was wrong. A missed target or a missing peer is no failure."""
     arguments = parse_arguments()
     filters = [part.strip() for part in arguments.filter.split(",") if part.strip()]
-    programs = [VKILN, *(peer for peer in PEERS if peer not in arguments.skip)]
+    selection = [",".join(filters)] * bool(filters) + ["--awkward"] * arguments.awkward
+    peers = (TORCH,) if arguments.awkward else PEERS
+    programs = [VKILN, *(peer for peer in peers if peer not in arguments.skip)]
     try:
-        reports = measure(programs, arguments.bin, filters)
+        reports = measure(programs, arguments.bin, selection)
     except KeyboardInterrupt:
         return INTERRUPTED
     print(render(reports))

@@ -53,14 +53,13 @@ def build(binary: Binary) -> Path:
     raise UnavailableError(f"cargo did not build {binary.name}; its messages are above")
 
 
-def command_for(program: str, prebuilt: Path | None, filters: list[str]) -> list[str]:
+def command_for(program: str, prebuilt: Path | None, selection: list[str]) -> list[str]:
     """The command line that runs `program`, after building it unless it is `prebuilt`."""
-    joined = [",".join(filters)] if filters else []
     if program == TORCH:
-        return [sys.executable, str(HERE / "torch_peer.py"), *joined]
+        return [sys.executable, str(HERE / "torch_peer.py"), *selection]
     binary = BINARIES[program]
     path = str(prebuilt.resolve() / binary.name if prebuilt else build(binary))
-    return [path, "bench", *joined, "--json"] if program == VKILN else [path, *joined]
+    return [path, "bench", *selection, "--json"] if program == VKILN else [path, *selection]
 
 
 def execute(command: list[str]) -> Report:
@@ -90,13 +89,13 @@ def execute(command: list[str]) -> Report:
     return replace(report, problems=(": ".join([f"ended with {ending}", *last_words]),))
 
 
-def measure(programs: list[str], prebuilt: Path | None, filters: list[str]) -> dict[str, Report]:
+def measure(programs: list[str], prebuilt: Path | None, selection: list[str]) -> dict[str, Report]:
     """Runs the programs one after another, so that each has the device to itself."""
     reports, commands = {}, {}
     # Every build comes first, so that the measurements are close together in time.
     for program in programs:
         try:
-            commands[program] = command_for(program, prebuilt, filters)
+            commands[program] = command_for(program, prebuilt, selection)
         except UnavailableError as error:
             reports[program] = Report(problems=(str(error),))
     for program, command in commands.items():

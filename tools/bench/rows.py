@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from shapes import AWKWARD
+
 VKILN = "vkiln"
 RAW = "raw-vulkan"
 WGPU = "wgpu"
@@ -64,6 +66,8 @@ EXACT = 0.0
 # Below what one lost dispatch of 2,000 (5e-4) or TF32 inputs (3e-4) would give.
 F32 = 1e-4
 F16 = 5e-3
+BF16 = 8 * F16
+MAX_ERRORS = {"f32": F32, "f16": F16, "bf16": BF16}
 F16_NETWORK = 3e-2
 # Quantisation at quality 75, if the reference is the original photo.
 JPEG = 1e-1
@@ -88,6 +92,8 @@ ROWS = (
     Row("upload", passes(1), EXACT, RAW, 0.9),
     Row("download", passes(1), EXACT, RAW, 0.9),
     Row("add-f32", passes(3), F32, TORCH, 0.95, (ggml(2620),)),
+    # PyTorch's side of this is the plain add.
+    Row("six-steps-f32", passes(3), F32, TORCH, 0.9),
     Row("sum-f32", passes(1), F32, TORCH, 0.9, (burn(2570),)),
     Row("softmax-f32", passes(2), F32, TORCH, 1.3, (ggml(1780),)),
     Row("layer-norm-f32", passes(2), F32, TORCH, 1.1),
@@ -108,4 +114,5 @@ ROWS = (
     Row("field-infer-2d", MILLISECONDS, F16_NETWORK, tcnn(0.33), 1),
     Row("field-train-3d", MILLISECONDS, F16_NETWORK, tcnn(0.89), 1),
     Row("field-infer-3d", MILLISECONDS, F16_NETWORK, tcnn(0.64), 1),
+    *(Row(shape.name, MICROSECONDS, MAX_ERRORS[shape.dtype], TORCH, 1 / 3) for shape in AWKWARD),
 )

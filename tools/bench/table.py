@@ -64,7 +64,7 @@ def cells(row: Row, reports: Reports) -> tuple[str, ...]:
         *(figure(result, row.unit, row.max_error) for result in theirs),
         label(row.reference),
         times(ratio(row, reports, row.reference)),
-        f"{row.target:g}×",
+        f"{row.target:.3g}×",
         verdict(row, reports),
         label(best.against) if best else ABSENT,
         times(best),

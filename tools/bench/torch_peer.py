@@ -11,23 +11,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from shapes import AWKWARD, Shape, parse
+
 try:
     import torch
     from torch import Tensor
+
+    from torch_shapes import OPERATORS
 except (ImportError, OSError) as missing:
     sys.exit(f"cannot import PyTorch: {missing}")
 
 DEVICE = "cuda"
 # An idle card lowers its clocks and needs most of a second under load to raise them.
-WARM_UP_SECONDS = 0.75
-MIN_SAMPLING_SECONDS = 0.15
+# These are the seconds of warming up and of sampling, and the second pair is for a long list.
+THOROUGH, BRISK = (1.0, 0.2), (0.15, 0.05)
 MIN_SAMPLES = 9
 # Launches of a large kernel for each timed wait, so that the wait's own cost is spread thin.
 LAUNCHES = 10
 CHAIN_STEPS = 2000
 SMALL = 1024
 ROWS, COLUMNS = 32768, 4096
-MATMUL_SIZE = 4096
 SAMPLED_ROWS = 16
 WRONG_USAGE = 2
 
@@ -41,9 +44,8 @@ class Work:
     error: Callable[[], float]
 
 
-def random(*shape: int, half: bool = False) -> Tensor:
-    dtype = torch.float16 if half else torch.float32
-    return torch.empty(shape, dtype=dtype, device=DEVICE).uniform_(-1, 1)
+def random(*shape: int) -> Tensor:
+    return torch.empty(shape, device=DEVICE).uniform_(-1, 1)
 
 
 def host(tensor: Tensor) -> Tensor:
@@ -141,15 +143,19 @@ def transpose() -> Work:
     return large(lambda: x.t().contiguous(), lambda: sample(x.t()))
 
 
-def matvec() -> Work:
-    matrix, vector = random(16384, 4096, half=True), random(4096, half=True)
-    return large(lambda: matrix @ vector, lambda: sample(matrix) @ host(vector))
+def described(shape: Shape) -> Work:
+    """Its error is against the same operation in f64, which the host would take too long for."""
+    operation, inputs = OPERATORS[shape.operator](shape)
 
+    def launch() -> None:
+        for _ in range(LAUNCHES):
+            operation(*inputs)
 
-def matmul(*, half: bool) -> Work:
-    a = random(MATMUL_SIZE, MATMUL_SIZE, half=half)
-    b = random(MATMUL_SIZE, MATMUL_SIZE, half=half).t()
-    return large(lambda: a @ b, lambda: sample(a) @ host(b))
+    def error() -> float:
+        expected = operation(*(tensor.double() for tensor in inputs))
+        return float((operation(*inputs) - expected).norm() / expected.norm())
+
+    return Work(launch, LAUNCHES, error)
 
 
 CASES: dict[str, Callable[[], Work]] = {
@@ -159,17 +165,21 @@ CASES: dict[str, Callable[[], Work]] = {
     "upload": partial(transfer, upload=True),
     "download": partial(transfer, upload=False),
     "add-f32": add,
+    "six-steps-f32": add,
     "sum-f32": total,
     "softmax-f32": partial(by_row, lambda x: x.softmax(-1)),
     "layer-norm-f32": partial(by_row, lambda x: torch.nn.functional.layer_norm(x, (COLUMNS,))),
     "transpose-f32": transpose,
-    "matvec-f16": matvec,
-    "matmul-f16": partial(matmul, half=True),
-    "matmul-f32": partial(matmul, half=False),
+    "matvec-f16": partial(described, parse("matmul f16 nn 1x16384x4096x1")),
+    "matmul-f16": partial(described, parse("matmul f16 nt 1x4096x4096x4096")),
+    "matmul-f32": partial(described, parse("matmul f32 nt 1x4096x4096x4096")),
+    "conv-f16": partial(described, parse("conv f16 nhwc 64x128x28x128x3x1")),
+    "attention-f16": partial(described, parse("attention f16 full 8x16x16x2048x2048x64")),
 }
+AWKWARD_CASES: dict[str, Callable[[], Work]] = {s.name: partial(described, s) for s in AWKWARD}
 
 
-def median_seconds(work: Work) -> float:
+def median_seconds(work: Work, pace: tuple[float, float]) -> float:
     # Waiting on the stream skips the device switch that torch.cuda.synchronize does in Python.
     wait = torch.cuda.current_stream().synchronize
 
@@ -185,22 +195,23 @@ def median_seconds(work: Work) -> float:
 
     # The first call may load a library, during which the card is idle.
     timed(0, 1)
-    timed(WARM_UP_SECONDS, 1)
-    return statistics.median(timed(MIN_SAMPLING_SECONDS, MIN_SAMPLES)) / work.units
+    timed(pace[0], 1)
+    return statistics.median(timed(pace[1], MIN_SAMPLES)) / work.units
 
 
-def measure(name: str) -> dict[str, float | None]:
-    work = CASES[name]()
-    seconds = median_seconds(work)
+def measure(work: Work, pace: tuple[float, float]) -> dict[str, float | None]:
+    seconds = median_seconds(work, pace)
     error = work.error()
     return {"seconds": seconds, "error": error if math.isfinite(error) else None}
 
 
 def main() -> int:
-    filters = [part for argument in sys.argv[1:] for part in argument.split(",") if part]
-    names = [name for name in CASES if not filters or any(part in name for part in filters)]
+    table, pace = (AWKWARD_CASES, BRISK) if "--awkward" in sys.argv else (CASES, THOROUGH)
+    words = [argument for argument in sys.argv[1:] if argument != "--awkward"]
+    filters = [part for word in words for part in word.split(",") if part]
+    names = [name for name in table if not filters or any(part in name for part in filters)]
     if not names:
-        print(f"no case matches {', '.join(filters)}\ncases: {', '.join(CASES)}", file=sys.stderr)
+        print(f"no case matches {', '.join(filters)}\ncases: {', '.join(table)}", file=sys.stderr)
         return WRONG_USAGE
     if not torch.cuda.is_available():
         print(f"PyTorch {torch.__version__} finds no CUDA device", file=sys.stderr)
@@ -208,13 +219,16 @@ def main() -> int:
     # The cases ask for true f32, and for f32 sums of f16 products.
     torch.set_float32_matmul_precision("highest")
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
     torch.set_grad_enabled(False)
 
     device = torch.cuda.get_device_name()
     cases, failures = {}, {}
     for name in names:
         try:
-            cases[name] = measure(name)
+            cases[name] = measure(table[name](), pace)
         except Exception as error:  # One case's failure must not cost the others.
             failures[name] = f"{type(error).__name__}: {error}".splitlines()[0]
     report = {"device": device, "cases": cases} | ({"failures": failures} if failures else {})

@@ -1,11 +1,12 @@
 //! The kernels that take any convolution, and serve best where groups have few channels.
 
 use super::geometry::{Direction, Geometry};
-use super::passes::{DataPass, WeightPass, in_slices};
+use super::passes::{DataPass, WeightPass};
 use super::sharing::{Sharing, Slicing};
 use crate::Result;
 use crate::ops::divisor::Divisor;
 use crate::ops::epilogue::Finish;
+use crate::ops::product::in_slices;
 use crate::ops::type_code;
 use crate::ops::window::{axes_block, has_channel_vectors, strides_of};
 use crate::runtime::{Arg, Grid, kernels};
@@ -78,36 +79,42 @@ pub(super) fn data(pass: &DataPass, tile: Tile, target: &Tensor, finish: &Finish
         .saturating_mul((taps * channels).max(1) as u64);
     let grid = Grid::linear("conv_direct", count, THREADS as u32).with_work(work);
     let (block, weights) = (axes_block(name, &axes)?, packed_weights(pass)?);
-    in_slices(name, target, finish, slices[0] * slices[1], |target, finish| {
-        kernels::ConvDirect {
-            input_type: type_code(source.dtype()),
-            output_type: type_code(target.dtype()),
-            own_images: tile.images as u32,
-            own_filters: tile.filters as u32,
-            step: if channels % 4 == 0 && has_channel_vectors(source, 4) { 4 } else { 1 },
-            filter_vectors: filters % 4 == 0,
-            transposed,
-            epilogue: finish.code,
-            source: source.input(),
-            weights: weights.input(),
-            target: target.output(),
-            bias: finish.bias(),
-            residual: finish.residual(),
-            axes: Arg::Block(&block),
-            parameters: finish.parameters,
-            source_strides: strides_of(source),
-            count: count as u32,
-            batch: batch as u32,
-            groups: groups as u32,
-            channels: channels as u32,
-            filters: filters as u32,
-            channels_last: shape.channels_last.into(),
-            slice_channels: slice_channels as u32,
-            slice_taps: slice_taps as u32,
-            tiles: Divisor::words(tiles),
-        }
-        .launch(source.context(), Grid { extent: [count, slices[0], slices[1]], ..grid })
-    })
+    in_slices(
+        name,
+        (target, target.strides()[1]),
+        finish,
+        slices[0] * slices[1],
+        |target, finish| {
+            kernels::ConvDirect {
+                input_type: type_code(source.dtype()),
+                output_type: type_code(target.dtype()),
+                own_images: tile.images as u32,
+                own_filters: tile.filters as u32,
+                step: if channels % 4 == 0 && has_channel_vectors(source, 4) { 4 } else { 1 },
+                filter_vectors: filters % 4 == 0,
+                transposed,
+                epilogue: finish.code,
+                source: source.input(),
+                weights: weights.input(),
+                target: target.output(),
+                bias: finish.bias(),
+                residual: finish.residual(),
+                axes: Arg::Block(&block),
+                parameters: finish.parameters,
+                source_strides: strides_of(source),
+                count: count as u32,
+                batch: batch as u32,
+                groups: groups as u32,
+                channels: channels as u32,
+                filters: filters as u32,
+                channels_last: shape.channels_last.into(),
+                slice_channels: slice_channels as u32,
+                slice_taps: slice_taps as u32,
+                tiles: Divisor::words(tiles),
+            }
+            .launch(source.context(), Grid { extent: [count, slices[0], slices[1]], ..grid })
+        },
+    )
 }
 
 pub(super) fn weights(pass: &WeightPass, slicing: Slicing, target: &Tensor) -> Result<()> {
@@ -125,28 +132,34 @@ pub(super) fn weights(pass: &WeightPass, slicing: Slicing, target: &Tensor) -> R
     let work = (jobs as u64 * depth as u64).saturating_mul((own[0] * own[1] + 8) as u64 * COST);
     let grid = sharing.grid("conv_direct_weight");
     let block = axes_block(name, &axes)?;
-    in_slices(name, target, &Finish::default(), sharing.slices, |target, _| {
-        kernels::ConvDirectWeight {
-            input_type: type_code(image.dtype()),
-            output_type: type_code(target.dtype()),
-            own_filters: own[0] as u32,
-            own_channels: own[1] as u32,
-            filter_vectors: filters % 4 == 0 && has_channel_vectors(features, 4),
-            channel_vectors: channels % 4 == 0 && has_channel_vectors(image, 4),
-            image: image.input(),
-            gradient: features.input(),
-            target: target.output(),
-            axes: Arg::Block(&block),
-            image_strides: strides_of(image),
-            gradient_strides: strides_of(features),
-            groups: groups as u32,
-            channels: channels as u32,
-            filters: filters as u32,
-            channels_last: shape.channels_last.into(),
-            depth: depth as u32,
-            slice_depth: sharing.slice_depth as u32,
-            lanes: sharing.lanes as u32,
-        }
-        .launch(image.context(), grid.with_work(work))
-    })
+    in_slices(
+        name,
+        (target, target.strides()[1]),
+        &Finish::default(),
+        sharing.slices,
+        |target, _| {
+            kernels::ConvDirectWeight {
+                input_type: type_code(image.dtype()),
+                output_type: type_code(target.dtype()),
+                own_filters: own[0] as u32,
+                own_channels: own[1] as u32,
+                filter_vectors: filters % 4 == 0 && has_channel_vectors(features, 4),
+                channel_vectors: channels % 4 == 0 && has_channel_vectors(image, 4),
+                image: image.input(),
+                gradient: features.input(),
+                target: target.output(),
+                axes: Arg::Block(&block),
+                image_strides: strides_of(image),
+                gradient_strides: strides_of(features),
+                groups: groups as u32,
+                channels: channels as u32,
+                filters: filters as u32,
+                channels_last: shape.channels_last.into(),
+                depth: depth as u32,
+                slice_depth: sharing.slice_depth as u32,
+                lanes: sharing.lanes as u32,
+            }
+            .launch(image.context(), grid.with_work(work))
+        },
+    )
 }

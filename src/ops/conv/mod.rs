@@ -3,6 +3,7 @@
 mod depthwise;
 mod direct;
 mod geometry;
+mod implicit;
 mod passes;
 mod sharing;
 

@@ -4,12 +4,13 @@
 
 use super::geometry::{Direction, Geometry};
 use super::sharing::Slicing;
-use super::{depthwise, direct};
+use super::{depthwise, direct, implicit};
 use crate::Result;
-use crate::ops::epilogue::{Epilogue, Finish};
+use crate::ops::epilogue::Epilogue;
+use crate::ops::product::Plan;
 use crate::ops::tuning::run_best;
 use crate::ops::window::{ImageShape, from_three_axes, is_channels_last};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::Tensor;
 
 /// The forward pass, or the backward pass for the data, which is the transposed convolution.
 pub(super) struct DataPass<'a> {
@@ -25,6 +26,7 @@ pub(super) struct DataPass<'a> {
 enum DataKernel {
     Direct(direct::Tile),
     Depthwise(depthwise::Tile),
+    Implicit(Plan),
 }
 
 impl DataPass<'_> {
@@ -45,6 +47,7 @@ impl DataPass<'_> {
                 _ if target.is_empty() => {}
                 DataKernel::Direct(tile) => direct::data(self, tile, &target, &finish)?,
                 DataKernel::Depthwise(tile) => depthwise::data(self, tile, &target, &finish)?,
+                DataKernel::Implicit(plan) => implicit::data(self, plan, &target, &finish)?,
             }
             Ok(result)
         };
@@ -54,14 +57,22 @@ impl DataPass<'_> {
             return run(direct);
         }
         let tiles = depthwise::Tiles::new(self.geometry, self.direction, source, None);
+        let product = implicit::Product::of_data(self);
         let default = match tiles {
             Some(tiles) if tiles.are_preferred() => DataKernel::Depthwise(tiles.choose()),
-            _ => direct,
+            _ => product
+                .as_ref()
+                .and_then(implicit::Product::choose)
+                .map_or(direct, DataKernel::Implicit),
         };
         let kernels = || {
             let depthwise = tiles.iter().flat_map(|tiles| tiles.candidates());
             let direct = direct::Tile::candidates(self).map(DataKernel::Direct);
-            direct.chain(depthwise.map(DataKernel::Depthwise)).collect()
+            let implicit = product.iter().flat_map(implicit::Product::candidates);
+            direct
+                .chain(depthwise.map(DataKernel::Depthwise))
+                .chain(implicit.map(DataKernel::Implicit))
+                .collect()
         };
         let layouts = [shape.channels_last, is_channels_last(&self.weights)];
         let problem = ("conv", self.direction, source.dtype(), layouts, self.geometry);
@@ -81,6 +92,7 @@ pub(super) struct WeightPass<'a> {
 enum WeightKernel {
     Direct(Slicing),
     Depthwise(depthwise::Tile, Slicing),
+    Implicit(Plan),
 }
 
 impl WeightPass<'_> {
@@ -118,18 +130,22 @@ impl WeightPass<'_> {
             let target = shape.allocate(self.name, image.context(), image.dtype())?;
             match kernel {
                 WeightKernel::Direct(slicing) => direct::weights(self, slicing, &target)?,
+                WeightKernel::Implicit(plan) => implicit::weights(self, plan, &target)?,
                 WeightKernel::Depthwise(tile, slicing) => {
                     depthwise::weights(self, tile, slicing, &target)?
                 }
             }
             Ok(target)
         };
-        let tiles = self.depthwise_tiles();
+        let (tiles, product) = (self.depthwise_tiles(), implicit::Product::of_weights(self));
         let default = match tiles {
             Some(tiles) if tiles.are_preferred() => {
                 WeightKernel::Depthwise(tiles.choose(), Slicing::MEDIUM)
             }
-            _ => WeightKernel::Direct(Slicing::FINE),
+            _ => product
+                .as_ref()
+                .and_then(implicit::Product::choose)
+                .map_or(WeightKernel::Direct(Slicing::FINE), WeightKernel::Implicit),
         };
         let kernels = || {
             let mut kernels = Vec::from(Slicing::ALL.map(WeightKernel::Direct));
@@ -138,28 +154,13 @@ impl WeightPass<'_> {
                 let sliced = [Slicing::COARSE, Slicing::FINE].map(|other| (tiles.choose(), other));
                 kernels.extend(sized.chain(sliced).map(|(t, s)| WeightKernel::Depthwise(t, s)));
             }
+            kernels.extend(
+                product.iter().flat_map(implicit::Product::candidates).map(WeightKernel::Implicit),
+            );
             kernels
         };
         let layouts = [shape.channels_last, is_channels_last(&self.features)];
         let problem = ("conv_weight_gradient", image.dtype(), layouts, self.geometry);
         run_best(image.context(), problem, default, kernels, run)
     }
-}
-
-/// Has `launch` compute `target` in `slices` of its depth, into as many outputs one after another.
-///
-/// One slice goes straight to `target`. More are written in `f32`, and summed before `finish`.
-pub(super) fn in_slices(
-    name: &str,
-    target: &Tensor,
-    finish: &Finish,
-    slices: usize,
-    launch: impl FnOnce(&Tensor, &Finish) -> Result<()>,
-) -> Result<()> {
-    if slices == 1 {
-        return launch(target, finish);
-    }
-    let partial = Tensor::allocate(name, target.context(), &[slices, target.len()], DType::F32)?;
-    launch(&partial, &Finish::default())?;
-    finish.sum_slices(&partial, target, target.strides()[1])
 }

@@ -1,10 +1,13 @@
 //! Puts any two views into the form that the matmul kernels read, copying only if strides cannot.
 
-use super::split_batch;
+use super::{NAME, split_batch};
 use crate::Result;
-use crate::tensor::{Dims, Tensor, collapse};
+use crate::ops::product::Sizes;
+use crate::runtime::Context;
+use crate::tensor::{Dims, MAX_ELEMENTS, Tensor, collapse};
 
 /// One side of a product, as `[batch.., rows, depth]`.
+#[derive(Clone)]
 pub(super) struct Side {
     pub tensor: Tensor,
     /// Whether it is contiguous along its depth; otherwise it is along its rows.
@@ -16,11 +19,11 @@ pub(super) struct Side {
 
 impl Side {
     fn new(tensor: Tensor) -> Result<Self> {
-        let (_, [rows, depth]) = split_batch(&tensor);
+        let (_, [_, depth]) = split_batch(&tensor);
         let [row_stride, depth_stride] = [1, 0].map(|back| tensor.layout().broadcast_stride(back));
         let (along_k, pitch) = if depth_stride == 1 || (depth == 1 && row_stride != 1) {
             (true, row_stride)
-        } else if row_stride == 1 || rows == 1 {
+        } else if row_stride == 1 {
             (false, depth_stride)
         } else {
             return Self::new(tensor.duplicate()?);
@@ -28,22 +31,23 @@ impl Side {
         Ok(Self { tensor, along_k, pitch, batch_strides: [0; 2] })
     }
 
-    /// Whether every line starts and ends on a whole vector of `width` elements.
+    /// Whether every line starts on a whole run of `width` elements.
     pub fn is_aligned(&self, width: usize) -> bool {
-        let line = split_batch(&self.tensor).1[usize::from(self.along_k)];
         let [outer, inner] = self.batch_strides;
-        self.tensor.is_aligned(width)
-            && [line, self.pitch, outer, inner].iter().all(|n| n % width == 0)
+        self.tensor.is_aligned(width) && [self.pitch, outer, inner].iter().all(|n| n % width == 0)
+    }
+
+    pub fn strides(&self) -> [u32; 2] {
+        self.batch_strides.map(|stride| stride as u32)
     }
 }
 
-/// `batch[0] × batch[1]` products of `m × k` by `k × n`, none of them empty.
+/// `batch[0] × batch[1]` products, none of them empty.
+#[derive(Clone)]
 pub(super) struct Problem {
     pub a: Side,
     pub b: Side,
-    pub m: usize,
-    pub n: usize,
-    pub k: usize,
+    pub sizes: Sizes,
     pub batch: [usize; 2],
 }
 
@@ -73,6 +77,41 @@ impl Problem {
         }
         let [outer, inner] = [1, 0].map(|i| axes.get(i).copied().unwrap_or((1, [0; 2])));
         (a.batch_strides, b.batch_strides) = ([outer.1[0], inner.1[0]], [outer.1[1], inner.1[1]]);
-        Ok(Self { a, b, m, n, k, batch: [outer.0, inner.0] })
+        let sizes = Sizes { dtype: a.tensor.dtype(), batches, m, n, k };
+        Ok(Self { a, b, sizes, batch: [outer.0, inner.0] })
+    }
+
+    pub fn context(&self) -> &Context {
+        self.a.tensor.context()
+    }
+
+    /// For each side, whether it lies along its depth, and whether it is aligned.
+    pub fn layouts(&self) -> [[bool; 2]; 2] {
+        [&self.a, &self.b].map(|side| [side.along_k, side.is_aligned(8)])
+    }
+
+    /// A copy of `side` whose lines go `along_k` or not, and start on whole runs of eight.
+    ///
+    /// A side that the padding would take past a tensor's limit is copied without.
+    pub fn laid_out(&self, side: &Side, along_k: bool) -> Result<Side> {
+        let mut source = side.tensor.layout().clone();
+        let ([rows, k], [outer, inner]) = (split_batch(&side.tensor).1, side.batch_strides);
+        let own = |axis: usize| if side.batch_strides[axis] == 0 { 1 } else { self.batch[axis] };
+        let [row_stride, depth_stride] = [1, 0].map(|back| source.broadcast_stride(back));
+        source.shape = [own(0), own(1), rows, k][..].into();
+        source.strides = [outer, inner, row_stride, depth_stride][..].into();
+        let source = side.tensor.with_layout(source);
+        let source = if along_k { source } else { source.t()? };
+
+        let (mut shape, len) = (Dims::from_slice(source.shape()), source.shape()[3]);
+        let padded = len.next_multiple_of(8);
+        let fits = (source.len() / len).saturating_mul(padded) <= MAX_ELEMENTS;
+        shape[3] = if fits { padded } else { len };
+        let copy =
+            Tensor::allocate(NAME, self.context(), &shape, source.dtype())?.slice(3, ..len)?;
+        copy.copy_from(&source)?;
+        let batch_strides = [3, 2].map(|back| copy.layout().broadcast_stride(back));
+        let tensor = if along_k { copy } else { copy.t()? };
+        Ok(Side { tensor, along_k, pitch: shape[3], batch_strides })
     }
 }

@@ -1,117 +1,132 @@
-//! Which kernel and which tile serve a product.
-//!
-//! Larger tiles reuse more of what they load, but only if there are enough of them to fill the
-//! device. So each kernel takes its largest tile that the device allows and the product suits.
+//! Launches the kernels that take their operands from `include/matmul.glsl`.
 
-use super::Problem;
-use crate::runtime::Context;
-use crate::tensor::DType;
-use crate::vk::{Limits, MatrixShape};
+use std::borrow::Cow;
 
-/// About as many workgroups as a large GPU has multiprocessors.
-const ENOUGH_TILES: usize = 96;
+use super::problem::Side;
+use super::{NAME, Problem};
+use crate::ops::epilogue::Finish;
+use crate::ops::product::{MAX_DEPTH, Plan, Tiling, best_fragment, in_slices};
+use crate::ops::{allows_local_size, type_code};
+use crate::runtime::kernels;
+use crate::tensor::{DType, Tensor};
+use crate::{Features, Result};
 
-/// Whether there are enough tiles, and no more than a third of them hangs over the edges.
-fn suits(problem: &Problem, [rows, columns, _]: [u32; 3]) -> bool {
-    let (rows, columns) = (rows as usize, columns as usize);
-    let tiles = problem.m.div_ceil(rows) * problem.n.div_ceil(columns);
-    let covered = tiles as u64 * (rows * columns) as u64;
-    tiles * problem.batch[0] * problem.batch[1] >= ENOUGH_TILES
-        && 2 * covered <= 3 * problem.m as u64 * problem.n as u64
-}
+/// Loading 16-bit elements one by one is so slow that a copy pays if this many rows use it.
+const REALIGNING_ROWS: usize = 256;
+/// And if the product has this many multiply-adds to set against another dispatch.
+const REALIGNING_WORK: f32 = 5e8;
 
-fn allows(limits: &Limits, threads: u32, shared_bytes: u32) -> bool {
-    threads <= limits.max_invocations.min(limits.max_local_size[0])
-        && shared_bytes <= limits.max_shared_memory
-}
-
-/// The constants of `matmul_tiled.comp`.
-#[derive(Clone, Copy)]
-pub(super) struct Tiled {
-    /// Rows, columns and depth.
-    pub tile: [u32; 3],
-    /// The rows and columns of one invocation.
-    pub own: [u32; 2],
-}
-
-impl Tiled {
-    const LARGE: Self = Self { tile: [128, 64, 16], own: [8, 8] };
-    /// Within the least limits that Vulkan allows.
-    const SMALL: Self = Self { tile: [64, 64, 8], own: [8, 4] };
-
-    pub fn threads(self) -> u32 {
-        self.tile[0] / self.own[0] * (self.tile[1] / self.own[1])
-    }
-
-    pub fn choose(context: &Context, problem: &Problem) -> Self {
-        let [rows, columns, depth] = Self::LARGE.tile;
-        let shared_bytes = 2 * depth * (rows + columns + 8) * 4;
-        let large = allows(context.limits(), Self::LARGE.threads(), shared_bytes)
-            && suits(problem, Self::LARGE.tile);
-        if large { Self::LARGE } else { Self::SMALL }
-    }
-}
-
-/// The constants of `matmul_coopmat.comp`.
-#[derive(Clone, Copy)]
-pub(super) struct Cooperative {
-    /// Rows, columns and depth.
-    pub tile: [u32; 3],
-    pub fragment: MatrixShape,
-    /// The fragments of one subgroup, down and across.
-    pub own: [u32; 2],
-    pub threads: u32,
-}
-
-/// A subgroup's fragments, down and across, largest first. A workgroup has two by two subgroups.
-const OWN_FRAGMENTS: [[u32; 2]; 3] = [[4, 4], [4, 2], [2, 2]];
-/// Fragments in one step of the depth, an even number. With 16 in each, a step reads whole cache
-/// lines, which is worth more than a second stage of shared memory or a wider tile.
-const SLICES: [u32; 2] = [4, 2];
-
-impl Cooperative {
-    /// `None` if the product is not `f16`, or the device has no fragments that the kernel can use.
-    pub fn choose(context: &Context, problem: &Problem) -> Option<Self> {
-        if problem.a.tensor.dtype() != DType::F16 {
-            return None;
+/// Fills in the fields that `include/product.glsl` and `include/matmul.glsl` give a kernel.
+macro_rules! matmul_kernel {
+    ($kernel:ident, $problem:expr, $plan:expr, $output:expr, $finish:expr, { $($own:tt)* }) => {{
+        let (Problem { a, b, sizes, batch }, tiling) = ($problem, $plan.tiling);
+        kernels::$kernel {
+            tile_m: tiling.tile[0],
+            tile_n: tiling.tile[1],
+            tile_k: tiling.tile[2],
+            a: a.tensor.input(),
+            b: b.tensor.input(),
+            c: $output.output(),
+            bias: $finish.bias(),
+            residual: $finish.residual(),
+            epilogue: $finish.code,
+            parameters: $finish.parameters,
+            m: sizes.m as u32,
+            n: sizes.n as u32,
+            k: sizes.k as u32,
+            slice_depth: $plan.slicing(sizes.k).0 as u32,
+            a_pitch: a.pitch as u32,
+            b_pitch: b.pitch as u32,
+            batch: batch.map(|size| size as u32),
+            a_strides: a.strides(),
+            b_strides: b.strides(),
+            own_m: tiling.own[0],
+            own_n: tiling.own[1],
+            output_type: type_code($output.dtype()),
+            output_down: false,
+            output_vectors: sizes.n % 4 == 0,
+            a_along_k: a.along_k,
+            b_along_k: b.along_k,
+            a_aligned: a.is_aligned(tiling.run()),
+            b_aligned: b.is_aligned(tiling.run()),
+            $($own)*
         }
-        let fragment = best_fragment(context.matrix_shapes())?;
-        let mut allowed = OWN_FRAGMENTS.into_iter().filter_map(|own| {
-            SLICES
-                .into_iter()
-                .find_map(|slices| Self::lay_out(own, slices, fragment, context.limits()))
-        });
-        let mut choice = allowed.next()?;
-        while !suits(problem, choice.tile)
-            && let Some(smaller) = allowed.next()
-        {
-            choice = smaller;
-        }
-        Some(choice)
-    }
+    }};
+}
+pub(super) use matmul_kernel;
 
-    /// The tile that these fragments make, if that keeps to its limits and divides evenly.
-    fn lay_out(own: [u32; 2], slices: u32, fragment: MatrixShape, limits: &Limits) -> Option<Self> {
-        let (rows, columns) = (2 * own[0] * fragment.m, 2 * own[1] * fragment.n);
-        let (depth, count) = (slices * fragment.k, 4);
-        let threads = count * limits.subgroup_size;
-        // Each line has a spare vector, and an operand's lines may run either way.
-        let padding = 8 * (rows.max(depth) + columns.max(depth));
-        let shared_bytes = 2 * ((rows + columns) * depth + padding);
-        let even = [rows, columns].iter().all(|side| (side * depth / 8) % threads == 0);
-        let holds_results = count * fragment.m * fragment.n * 4 <= 2 * (rows + columns) * depth;
-        (even && holds_results && allows(limits, threads, shared_bytes)).then_some(Self {
-            tile: [rows, columns, depth],
-            fragment,
-            own,
-            threads,
+fn realigned(problem: &Problem) -> Result<Cow<'_, Problem>> {
+    let (mut aligned, sizes) = (Cow::Borrowed(problem), problem.sizes);
+    let work: f32 = [sizes.batches, sizes.m, sizes.n, sizes.k].iter().map(|&n| n as f32).product();
+    let pays = |side: &Side, users| {
+        !side.is_aligned(8) && users >= REALIGNING_ROWS && work >= REALIGNING_WORK
+    };
+    if pays(&problem.a, sizes.n) {
+        aligned.to_mut().a = problem.laid_out(&problem.a, problem.a.along_k)?;
+    }
+    if pays(&problem.b, sizes.m) {
+        aligned.to_mut().b = problem.laid_out(&problem.b, problem.b.along_k)?;
+    }
+    Ok(aligned)
+}
+
+pub(super) fn launch(
+    problem: &Problem,
+    plan: Plan,
+    target: &Tensor,
+    finish: &Finish,
+) -> Result<()> {
+    let (context, sizes) = (target.context(), &problem.sizes);
+    in_slices(NAME, (target, 1), finish, plan.slicing(sizes.k).1, |output, finish| {
+        let Some(fragment) = plan.tiling.fragment else {
+            let element_type = type_code(sizes.dtype);
+            return matmul_kernel!(MatmulTiled, problem, plan, output, finish, { element_type })
+                .launch(context, plan.grid("matmul_tiled", sizes));
+        };
+        let problem = realigned(problem)?;
+        matmul_kernel!(MatmulCoopmat, &*problem, plan, output, finish, {
+            bf16: sizes.dtype == DType::BF16,
+            fragment_m: fragment.m,
+            fragment_n: fragment.n,
+            fragment_k: fragment.k,
         })
-    }
+        .launch(context, plan.grid("matmul_coopmat", sizes))
+    })
 }
 
-/// The largest shape, up to 16 a side, that is made of whole vectors; or else the smallest larger
-/// one.
-fn best_fragment(shapes: &[MatrixShape]) -> Option<MatrixShape> {
-    let whole = shapes.iter().copied().filter(|s| [s.m, s.n, s.k].iter().all(|side| side % 8 == 0));
-    whole.min_by_key(|s| [s.m, s.n, s.k].iter().map(|side| side.abs_diff(16)).sum::<u32>())
+/// The tiles that a workgroup can hold as one matrix, for a product that is aligned throughout.
+pub(super) fn workgroup_plans(problem: &Problem) -> impl Iterator<Item = Plan> {
+    let (context, sizes) = (problem.context(), &problem.sizes);
+    let usable = context.features().contains(Features::WORKGROUP_MATRICES)
+        && sizes.dtype == DType::F16
+        && sizes.k <= MAX_DEPTH
+        && sizes.n % 8 == 0
+        && [&problem.a, &problem.b].iter().all(|side| side.is_aligned(8) && side.pitch > 0);
+    let (matrices, fragment) = (context.adapter().matrices(), best_fragment(context, DType::F16));
+    let offered = move |&(tile, threads): &([u32; 3], u32)| {
+        let mut shapes = matrices.of_workgroups.iter().filter(|s| s.invocations == threads);
+        usable
+            && allows_local_size(context, threads)
+            && matrices.reserved_shared_memory <= context.limits().max_shared_memory
+            && tile.iter().all(|&side| side <= matrices.max_side)
+            && shapes.any(|shape| (0..3).all(|i| tile[i].is_multiple_of(shape.granularity[i])))
+    };
+    let tiles = [([128, 128, 64], 128), ([64, 64, 64], 128)].into_iter().filter(offered);
+    tiles.map(move |(tile, threads)| {
+        Plan::whole(Tiling { tile, own: [1; 2], threads, fragment }, sizes)
+    })
+}
+
+pub(super) fn launch_workgroups(
+    problem: &Problem,
+    plan: Plan,
+    target: &Tensor,
+    finish: &Finish,
+) -> Result<()> {
+    matmul_kernel!(MatmulWorkgroup, problem, plan, target, finish, {
+        fragment_m: plan.tiling.tile[0],
+        fragment_n: plan.tiling.tile[1],
+        fragment_k: plan.tiling.tile[2],
+    })
+    .launch(target.context(), plan.grid("matmul_workgroup", &problem.sizes))
 }

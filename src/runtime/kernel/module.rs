@@ -166,6 +166,11 @@ fn feature_of(capability: Capability) -> Option<Features> {
         | GroupNonUniformShuffleRelative => Features::SUBGROUPS,
         VulkanMemoryModel | VulkanMemoryModelDeviceScope => Features::MEMORY_MODEL,
         CooperativeMatrixKHR => Features::COOPERATIVE_MATRIX,
+        BFloat16TypeKHR | BFloat16CooperativeMatrixKHR => Features::BF16_MATRICES,
+        CooperativeMatrixConversionsNV
+        | CooperativeMatrixReductionsNV
+        | CooperativeMatrixPerElementOperationsNV => Features::MATRIX_OPERATIONS,
+        CooperativeMatrixTensorAddressingNV | TensorAddressingNV => Features::WORKGROUP_MATRICES,
         AtomicFloat32AddEXT => Features::ATOMIC_ADD_F32,
         Int64Atomics => Features::ATOMIC_INT_64,
         StorageImageExtendedFormats => Features::EXTENDED_IMAGE_FORMATS,

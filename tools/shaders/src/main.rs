@@ -68,7 +68,6 @@ fn update(root: &Path, check: bool) -> Result<()> {
 
 fn compile(source: &Source, module: &Module, all: &[Source]) -> Result<Vec<u8>> {
     let mut options = shaderc::CompileOptions::new()?;
-    options.set_target_env(shaderc::TargetEnv::Vulkan, shaderc::EnvVersion::Vulkan1_2 as u32);
     options.set_optimization_level(shaderc::OptimizationLevel::Performance);
     options.set_warnings_as_errors();
     // Without this the optimiser drops the names from which the Rust structs are generated.
@@ -81,6 +80,12 @@ fn compile(source: &Source, module: &Module, all: &[Source]) -> Result<Vec<u8>> 
     });
     let kind = shaderc::ShaderKind::Compute;
     let compiler = shaderc::Compiler::new()?;
+    // This extension needs SPIR-V 1.6, which the baseline device cannot read.
+    options.set_target_env(shaderc::TargetEnv::Vulkan, shaderc::EnvVersion::Vulkan1_3 as u32);
+    let expanded = compiler.preprocess(&source.text, &source.path, "main", Some(&options))?;
+    if !expanded.as_text().contains("GL_NV_cooperative_matrix2") {
+        options.set_target_env(shaderc::TargetEnv::Vulkan, shaderc::EnvVersion::Vulkan1_2 as u32);
+    }
     let output =
         compiler.compile_into_spirv(&source.text, kind, &source.path, "main", Some(&options))?;
     Ok(strip::debug_info(output.as_binary()).into_iter().flat_map(u32::to_le_bytes).collect())

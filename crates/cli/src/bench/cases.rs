@@ -3,59 +3,82 @@
 use vkiln::{Buffer, Context, DType, Graph, PinnedBuffer, Result, Tensor};
 
 use super::data::{Random, error_by_row, relative_error, sampled_rows};
-use super::timing::{Timing, time};
+use super::shapes::{self, Shape};
+use super::timing::{Pace, Timing, time};
 
 /// Elements in the add of the dispatch cases.
 const SMALL: usize = 1024;
 /// Launches of a large kernel for each timed wait, so that the wait's own cost is spread thin.
-const LAUNCHES: usize = 10;
-const EPSILON: f32 = 1e-5;
+pub const LAUNCHES: usize = 10;
+pub const EPSILON: f32 = 1e-5;
 
 const EXACT: f64 = 0.0;
 /// Below what one lost dispatch of 2,000 (5e-4) or TF32 inputs (3e-4) would give.
-const F32: f64 = 1e-4;
-const F16: f64 = 5e-3;
+pub const F32: f64 = 1e-4;
+pub const F16: f64 = 5e-3;
 
 pub struct Case {
-    pub name: &'static str,
+    pub name: String,
     /// The relative error above which the result is wrong.
     pub max_error: f64,
-    pub measure: Measure,
+    pub measure: Box<dyn Measure>,
 }
 
-type Measure = fn(&Context, &Sizes) -> Result<Measurement>;
+pub trait Measure: Fn(&Context, &Sizes) -> Result<Measurement> + 'static {}
+impl<F: Fn(&Context, &Sizes) -> Result<Measurement> + 'static> Measure for F {}
 
-const fn case(name: &'static str, max_error: f64, measure: Measure) -> Case {
-    Case { name, max_error, measure }
+fn case(name: &str, max_error: f64, measure: impl Measure) -> Case {
+    Case { name: name.into(), max_error, measure: Box::new(measure) }
 }
 
-pub const CASES: &[Case] = &[
-    case("dispatch-chain", F32, |context, sizes| chain(context, sizes.chain)),
-    case("dispatch-replay", F32, |context, sizes| replay(context, sizes.chain)),
-    case("round-trip", F32, |context, _| chain(context, 1)),
-    case("upload", EXACT, upload),
-    case("download", EXACT, download),
-    case("add-f32", F32, add),
-    case("sum-f32", F32, sum),
-    case("softmax-f32", F32, softmax),
-    case("layer-norm-f32", F32, layer_norm),
-    case("transpose-f32", EXACT, transpose),
-    case("matmul-f16", F16, |context, sizes| matmul(context, sizes.matmul, DType::F16)),
-    case("matmul-f32", F32, |context, sizes| matmul(context, sizes.matmul, DType::F32)),
-];
+fn described(name: &str, shape: Shape, pace: Pace) -> Case {
+    case(name, shape.precision().1, move |context: &Context, sizes: &Sizes| {
+        shape.measure(context, sizes, pace)
+    })
+}
+
+/// The cases that have targets.
+pub fn usual() -> Vec<Case> {
+    let shaped = |name, line| described(name, Shape(line), Pace::THOROUGH);
+    vec![
+        case("dispatch-chain", F32, |context: &Context, sizes: &Sizes| chain(context, sizes.chain)),
+        case("dispatch-replay", F32, |context: &Context, sizes: &Sizes| {
+            replay(context, sizes.chain)
+        }),
+        case("round-trip", F32, |context: &Context, _: &Sizes| chain(context, 1)),
+        case("upload", EXACT, upload),
+        case("download", EXACT, download),
+        case("add-f32", F32, add),
+        case("six-steps-f32", F32, six_steps),
+        case("sum-f32", F32, sum),
+        case("softmax-f32", F32, softmax),
+        case("layer-norm-f32", F32, layer_norm),
+        case("transpose-f32", EXACT, transpose),
+        shaped("matvec-f16", "matmul f16 nn 1x16384x4096x1"),
+        shaped("matmul-f16", "matmul f16 nt 1x4096x4096x4096"),
+        shaped("matmul-f32", "matmul f32 nt 1x4096x4096x4096"),
+        shaped("conv-f16", "conv f16 nhwc 64x128x28x128x3x1"),
+        shaped("attention-f16", "attention f16 full 8x16x16x2048x2048x64"),
+    ]
+}
+
+/// The cases that show whether the speed is general.
+pub fn awkward() -> Vec<Case> {
+    shapes::awkward().map(|shape| described(&shape.name(), shape, Pace::BRISK)).collect()
+}
 
 pub struct Sizes {
     /// Dependent dispatches in a chain.
     chain: usize,
     /// The rows and columns of the cases that memory bounds.
     matrix: [usize; 2],
-    /// Each side of a matrix product.
-    matmul: usize,
+    /// What the sizes of a described shape are cut to.
+    pub longest_axis: usize,
 }
 
 impl Sizes {
-    pub const FULL: Self = Self { chain: 2000, matrix: [32_768, 4096], matmul: 4096 };
-    pub const SHRUNK: Self = Self { chain: 200, matrix: [64, 4096], matmul: 128 };
+    pub const FULL: Self = Self { chain: 2000, matrix: [32_768, 4096], longest_axis: usize::MAX };
+    pub const SHRUNK: Self = Self { chain: 200, matrix: [64, 4096], longest_axis: 16 };
 
     fn elements(&self) -> usize {
         self.matrix[0] * self.matrix[1]
@@ -84,7 +107,7 @@ pub struct Measurement {
 fn chain(context: &Context, steps: usize) -> Result<Measurement> {
     let (start, step) = (Random::signed(1, SMALL), Random::signed(2, SMALL));
     let (mut x, y) = (start.tensor(context, [SMALL])?, step.tensor(context, [SMALL])?);
-    let timing = time(context, steps, || x.add(&y).map(|sum| x = sum))?;
+    let timing = time(context, Pace::THOROUGH, steps, || x.add(&y).map(|sum| x = sum))?;
 
     // Afresh, because one lost step would not show among all those that were timed.
     let found = (0..steps).try_fold(start.tensor(context, [SMALL])?, |x, _| x.add(&y))?;
@@ -95,7 +118,7 @@ fn replay(context: &Context, steps: usize) -> Result<Measurement> {
     let (start, step) = (Random::signed(1, SMALL), Random::signed(2, SMALL));
     let (x, y) = (start.tensor(context, [SMALL])?, step.tensor(context, [SMALL])?);
     let (graph, found) = Graph::capture(context, || (0..steps).try_fold(x, |x, _| x.add(&y)))?;
-    let mut timing = time(context, 1, || graph.replay())?;
+    let mut timing = time(context, Pace::THOROUGH, 1, || graph.replay())?;
     timing.seconds /= steps as f64;
     Ok(Measurement { timing, rate: Rate::None, error: chain_error(&found, [start, step], steps)? })
 }
@@ -111,7 +134,7 @@ fn upload(context: &Context, sizes: &Sizes) -> Result<Measurement> {
     data.fill(host.as_mut_slice()?);
     // Zeros, because a reused block may still hold this data from an earlier case.
     let device = Buffer::zeros(context, sizes.elements())?;
-    let timing = time(context, 1, || host.upload_to(&device))?;
+    let timing = time(context, Pace::THOROUGH, 1, || host.upload_to(&device))?;
     let found = Tensor::from_buffer(&device, sizes.matrix)?;
     let error = error_by_row(&found, |row| data.row(row, sizes.matrix[1]))?;
     Ok(Measurement { timing, rate: sizes.passes(1), error })
@@ -121,7 +144,7 @@ fn download(context: &Context, sizes: &Sizes) -> Result<Measurement> {
     let data = Random::signed(1, sizes.elements());
     let (device, mut host) =
         (data.buffer(context)?, PinnedBuffer::zeros(context, sizes.elements())?);
-    let timing = time(context, 1, || host.download_from(&device))?;
+    let timing = time(context, Pace::THOROUGH, 1, || host.download_from(&device))?;
     let (found, [rows, width]) = (host.as_slice()?, sizes.matrix);
     let sample = sampled_rows(rows).flat_map(|row| row * width..(row + 1) * width);
     let error = relative_error(sample.map(|index| (found[index], data.at(index))));
@@ -135,7 +158,7 @@ fn by_row(
     operator: impl Fn() -> Result<Tensor>,
     expected: impl Fn(usize) -> Vec<f64>,
 ) -> Result<Measurement> {
-    let timing = time(context, LAUNCHES, || operator().map(drop))?;
+    let timing = time(context, Pace::THOROUGH, LAUNCHES, || operator().map(drop))?;
     Ok(Measurement { timing, rate, error: error_by_row(&operator()?, expected)? })
 }
 
@@ -147,11 +170,23 @@ fn add(context: &Context, sizes: &Sizes) -> Result<Measurement> {
     by_row(context, sizes.passes(3), || x.add(&y), expected)
 }
 
+/// An expression that moves as many bytes as the add.
+fn six_steps(context: &Context, sizes: &Sizes) -> Result<Measurement> {
+    let [a, b] = [1, 2].map(|seed| Random::signed(seed, sizes.elements()));
+    let (x, y) = (a.tensor(context, sizes.matrix)?, b.tensor(context, sizes.matrix)?);
+    let width = sizes.matrix[1];
+    let element =
+        |i| (1.0 / (1.0 + (-(a.at(i) * 2.0 + b.at(i))).exp()) * a.at(i) - 0.25).max(b.at(i));
+    let expected = |row| (row * width..(row + 1) * width).map(element).collect();
+    let steps = || x.expr().mul(2.0).add(&y).sigmoid().mul(&x).sub(0.25).maximum(&y).eval();
+    by_row(context, sizes.passes(3), steps, expected)
+}
+
 fn sum(context: &Context, sizes: &Sizes) -> Result<Measurement> {
     // Terms of both signs would cancel, and leave a relative error that says nothing.
     let data = Random::new(1, sizes.elements(), 0.0..1.0, DType::F32);
     let x = data.tensor(context, [sizes.elements()])?;
-    let timing = time(context, LAUNCHES, || x.sum(..).map(drop))?;
+    let timing = time(context, Pace::THOROUGH, LAUNCHES, || x.sum(..).map(drop))?;
     let error = relative_error([(x.sum(..)?.item()?, data.sum())]);
     Ok(Measurement { timing, rate: sizes.passes(1), error })
 }
@@ -184,20 +219,4 @@ fn transpose(context: &Context, sizes: &Sizes) -> Result<Measurement> {
     let x = data.tensor(context, sizes.matrix)?;
     let expected = |column| (0..rows).map(|row| data.at(row * width + column)).collect();
     by_row(context, sizes.passes(2), || x.t()?.contiguous(), expected)
-}
-
-fn matmul(context: &Context, side: usize, dtype: DType) -> Result<Measurement> {
-    let [a, b] = [1, 2].map(|seed| Random::new(seed, side * side, -1.0..1.0, dtype));
-    let (x, y) = (a.tensor(context, [side; 2])?, b.tensor(context, [side; 2])?.t()?);
-    let timing = time(context, LAUNCHES, || x.matmul(&y).map(drop))?;
-
-    // Each element is a whole dot product on the host, so the columns are sampled too.
-    let (product, mut pairs) = (x.matmul(&y)?.cast(DType::F32)?, Vec::new());
-    for row in sampled_rows(side) {
-        let found = product.slice(0, row..=row)?.to_vec::<f32>()?;
-        let dot = |column| (0..side).map(|k| a.at(row * side + k) * b.at(column * side + k)).sum();
-        pairs.extend(sampled_rows(side).map(|column: usize| (found[column], dot(column))));
-    }
-    let rate = Rate::Flops(2 * (side as u64).pow(3));
-    Ok(Measurement { timing, rate, error: relative_error(pairs) })
 }

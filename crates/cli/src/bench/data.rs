@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use vkiln::{Buffer, Context, DType, Result, Tensor, f16};
+use vkiln::{Buffer, Context, DType, Result, Tensor, bf16, f16};
 
 /// Inputs repeat after this many values, so that half a gigabyte takes no time to make. It is a
 /// prime, so no two rows or tiles are alike.
@@ -22,7 +22,11 @@ impl Random {
         let mut generator = fastrand::Rng::with_seed(seed);
         let draw = |_| {
             let value = range.start + (range.end - range.start) * generator.f32();
-            if dtype == DType::F16 { f16::from_f32(value).to_f32() } else { value }
+            match dtype {
+                DType::F16 => f16::from_f32(value).to_f32(),
+                DType::BF16 => bf16::from_f32(value).to_f32(),
+                _ => value,
+            }
         };
         Self { period: (0..len.min(PERIOD)).map(draw).collect(), len, dtype }
     }

@@ -2,6 +2,7 @@
 
 mod cases;
 mod data;
+mod shapes;
 mod timing;
 
 use serde_json::{Value, json};
@@ -11,12 +12,18 @@ use crate::console::{self, note, print};
 use crate::failure::{Failure, Result};
 use crate::filter::Filter;
 use crate::{DeviceChoice, profiling};
-use cases::{CASES, Case, Measurement, Rate, Sizes};
+use cases::{Case, Measurement, Rate, Sizes};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Run only the cases whose names contain one of these comma-separated words
     filter: Option<String>,
+    /// Run the long list of awkward shapes in place of the usual cases
+    #[arg(long)]
+    awkward: bool,
+    /// Tune each case first, and keep the results in the cache folder
+    #[arg(long)]
+    tune: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -26,9 +33,10 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
     let filter = Filter::new(arguments.filter.as_deref());
-    let cases: Vec<_> = CASES.iter().filter(|case| filter.takes(case.name)).collect();
+    let all = if arguments.awkward { cases::awkward() } else { cases::usual() };
+    let cases: Vec<_> = all.iter().filter(|case| filter.takes(&case.name)).collect();
     if cases.is_empty() {
-        return Err(filter.no_match(&CASES.iter().map(|case| case.name).collect::<Vec<_>>()));
+        return Err(filter.no_match(&all.iter().map(|case| &*case.name).collect::<Vec<_>>()));
     }
     arguments.profiling.check()?;
     let context = Context::global(&device.adapter()?)?;
@@ -38,7 +46,8 @@ pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
         context.start_profiling()?;
     }
 
-    let failed = measure_all(&context, &cases, arguments.json)?;
+    let measure = || measure_all(&context, &cases, arguments.json);
+    let failed = if arguments.tune { context.tune(measure) } else { measure() }?;
 
     if arguments.profiling.wanted() {
         let profile = context.stop_profiling()?;
@@ -57,15 +66,16 @@ fn measure_all(context: &Context, cases: &[&Case], as_json: bool) -> Result<Vec<
     let adapter = context.adapter();
     let shrunk = adapter.kind() == AdapterKind::Software;
     let sizes = if shrunk { Sizes::SHRUNK } else { Sizes::FULL };
+    let width = cases.iter().map(|case| case.name.len()).max().unwrap_or(0).max(15);
     if !as_json {
         let remark = if shrunk { ": the cases are shrunk for a software device" } else { "" };
         print(format_args!("{}{remark}", adapter.name()))?;
-        print(columns(["case", "time", "rate", "error", "allocations"]))?;
+        print(columns(width, ["case", "time", "rate", "error", "allocations"]))?;
     }
     let mut report = json!({ "device": adapter.name(), "cases": {} });
     let (bar, mut failed) = (console::progress(cases.len()), Vec::new());
     for &Case { name, max_error, measure } in cases {
-        bar.set_message(*name);
+        bar.set_message(name.clone());
         let _label = vkiln::label(name);
         match measure(context, &sizes) {
             Ok(found) => {
@@ -75,7 +85,7 @@ fn measure_all(context: &Context, cases: &[&Case], as_json: bool) -> Result<Vec<
                 }
                 report["cases"][name] = to_json(&found, shrunk);
                 if !as_json {
-                    bar.suspend(|| print(to_text(name, &found)))?;
+                    bar.suspend(|| print(to_text(width, name, &found)))?;
                 }
             }
             Err(error) => {
@@ -105,11 +115,11 @@ fn to_json(Measurement { timing, error, .. }: &Measurement, shrunk: bool) -> Val
     entry
 }
 
-fn columns([name, time, rate, error, allocations]: [&str; 5]) -> String {
-    format!("{name:<16}{time:>12}{rate:>16}{error:>10}{allocations:>13}")
+fn columns(width: usize, [name, time, rate, error, allocations]: [&str; 5]) -> String {
+    format!("{name:<width$}{time:>13}{rate:>16}{error:>10}{allocations:>13}")
 }
 
-fn to_text(name: &str, Measurement { timing, rate, error }: &Measurement) -> String {
+fn to_text(width: usize, name: &str, Measurement { timing, rate, error }: &Measurement) -> String {
     let time = match timing.seconds {
         seconds if seconds < 1e-3 => format!("{:.2} µs", seconds * 1e6),
         seconds => format!("{:.3} ms", seconds * 1e3),
@@ -121,5 +131,8 @@ fn to_text(name: &str, Measurement { timing, rate, error }: &Measurement) -> Str
         Rate::Flops(flops) if giga(flops) < 1e3 => format!("{:.1} GFLOP/s", giga(flops)),
         Rate::Flops(flops) => format!("{:.1} TFLOP/s", giga(flops) / 1e3),
     };
-    columns([name, &time, &rate, &format!("{error:.1e}"), &timing.driver_allocations.to_string()])
+    columns(
+        width,
+        [name, &time, &rate, &format!("{error:.1e}"), &timing.driver_allocations.to_string()],
+    )
 }

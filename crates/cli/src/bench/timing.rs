@@ -4,9 +4,17 @@ use std::time::{Duration, Instant};
 
 use vkiln::{Context, Result};
 
-/// An idle card lowers its clocks, and needs about this long under load to raise them.
-const WARM_UP: Duration = Duration::from_secs(1);
-const MIN_SAMPLING: Duration = Duration::from_millis(200);
+/// How long a case is warmed up, and how long it is sampled at least.
+#[derive(Clone, Copy)]
+pub struct Pace(Duration, Duration);
+
+impl Pace {
+    /// An idle card lowers its clocks, and needs about a second under load to raise them.
+    pub const THOROUGH: Self = Self(Duration::from_secs(1), Duration::from_millis(200));
+    /// For a long list of cases, between which the card has no time to cool.
+    pub const BRISK: Self = Self(Duration::from_millis(150), Duration::from_millis(50));
+}
+
 const MIN_SAMPLES: usize = 9;
 
 pub struct Timing {
@@ -19,6 +27,7 @@ pub struct Timing {
 /// Times rounds of `launches` calls of `launch` and one wait.
 pub fn time(
     context: &Context,
+    Pace(warm_up, min_sampling): Pace,
     launches: usize,
     mut launch: impl FnMut() -> Result<()>,
 ) -> Result<Timing> {
@@ -30,13 +39,13 @@ pub fn time(
     // The card is idle while the first round compiles its pipelines, so that does not warm it.
     round()?;
     let warming = Instant::now();
-    while warming.elapsed() < WARM_UP {
+    while warming.elapsed() < warm_up {
         round()?;
     }
 
     let allocations = context.memory_stats().driver_allocations;
     let (sampling, mut samples) = (Instant::now(), Vec::new());
-    while samples.len() < MIN_SAMPLES || sampling.elapsed() < MIN_SAMPLING {
+    while samples.len() < MIN_SAMPLES || sampling.elapsed() < min_sampling {
         samples.push(round()?);
     }
     samples.sort_unstable();

@@ -8,10 +8,11 @@ pub(super) use tiles::{Tile, Tiles};
 
 use super::direct::packed_weights;
 use super::geometry::{Direction, Geometry};
-use super::passes::{DataPass, WeightPass, in_slices};
+use super::passes::{DataPass, WeightPass};
 use super::sharing::{Sharing, Slicing};
 use crate::Result;
 use crate::ops::epilogue::Finish;
+use crate::ops::product::in_slices;
 use crate::ops::type_code;
 use crate::ops::window::{run_width, strides_of};
 use crate::runtime::{Arg, Grid, WORK_PER_BYTE, kernels};
@@ -112,20 +113,26 @@ pub(super) fn weights(
         channels_last.then_some(SIDE_BY_SIDE / (tile.channels * image.dtype().size()));
     let sharing = Sharing::new(jobs, plan.tiles, side_by_side, slicing, STEPS);
     let grid = sharing.grid("conv_depthwise_weight").with_work(work(&plan, [image, features]));
-    in_slices(name, target, &Finish::default(), sharing.slices, |target, _| {
-        kernel!(ConvDepthwiseWeight, tile, plan, {
-            input_type: type_code(image.dtype()),
-            output_type: type_code(target.dtype()),
-            image: image.input(),
-            gradient: features.input(),
-            target: target.output(),
-            image_strides: strides_of(image),
-            gradient_strides: strides_of(features),
-            depth: plan.tiles as u32,
-            slice_depth: sharing.slice_depth as u32,
-            lanes: sharing.lanes as u32,
-            channels_last: channels_last.into(),
-        })
-        .launch(image.context(), grid)
-    })
+    in_slices(
+        name,
+        (target, target.strides()[1]),
+        &Finish::default(),
+        sharing.slices,
+        |target, _| {
+            kernel!(ConvDepthwiseWeight, tile, plan, {
+                input_type: type_code(image.dtype()),
+                output_type: type_code(target.dtype()),
+                image: image.input(),
+                gradient: features.input(),
+                target: target.output(),
+                image_strides: strides_of(image),
+                gradient_strides: strides_of(features),
+                depth: plan.tiles as u32,
+                slice_depth: sharing.slice_depth as u32,
+                lanes: sharing.lanes as u32,
+                channels_last: channels_last.into(),
+            })
+            .launch(image.context(), grid)
+        },
+    )
 }

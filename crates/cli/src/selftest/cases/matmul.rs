@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use vkiln::DType::{self, F16, F32, I32};
+use vkiln::DType::{self, BF16, F16, F32, I32};
 
 use crate::selftest::array::{Array, broadcast_shape};
-use crate::selftest::case::{Case, Table};
+use crate::selftest::case::{Case, Table, Tensors};
 use crate::selftest::expected::{Approx, Expected};
 use crate::selftest::input::{Input, random};
 
@@ -15,21 +15,7 @@ const TRANSPOSES: [(&str, [bool; 2]); 4] =
 
 /// Sizes `[m, k, n]` in whole vectors of 8: whole tiles, ragged ones, and less than one.
 const ALIGNED: [[usize; 3]; 4] = [[64, 128, 64], [72, 136, 88], [8, 8, 8], [136, 24, 16]];
-const ODD: [[usize; 3]; 4] = [[67, 131, 71], [3, 5, 7], [130, 17, 9], [2, 2, 2]];
-
-/// Sizes `[m, n]` that make 96 tiles in a batch of 24, which is the least for a tile to be chosen,
-/// and too few of the next larger one. Each side has two tiles, and the second is ragged.
-///
-/// Last comes the one layout that a software device runs unasked, as large tiles compile slowly.
-const TILES: [(&str, [usize; 2], DType, Option<&str>); 4] = [
-    // Fragments of 16.
-    ("128x128", [216, 216], F16, None),
-    // Fragments of 16, the largest tile of fragments of 8, and the portable kernel's large one.
-    ("128x64", [216, 112], F16, Some("nt")),
-    ("128x64", [216, 112], F32, Some("nn-odd")),
-    // Fragments of 8. The smallest tile of each kernel serves all the other cases.
-    ("64x32", [112, 56], F16, Some("tn")),
-];
+const ODD: [[usize; 3]; 4] = [[67, 131, 71], [5, 3, 7], [130, 17, 9], [6, 2, 5]];
 
 /// The distinct lines of `[batch.., lines, depth]`, and for each line which of those it is.
 ///
@@ -48,7 +34,7 @@ fn distinct_lines(side: &Array) -> (Vec<&[f64]>, Array<usize>) {
     (lines, numbers)
 }
 
-fn reference(a: &Array, b: &Array) -> Expected {
+pub fn reference(a: &Array, b: &Array) -> Expected {
     let (a_rank, b_rank) = (a.shape.len(), b.shape.len());
     let b = if b_rank > 1 { &b.transpose(b_rank - 2, b_rank - 1) } else { b };
     let ((rows, row_numbers), (columns, column_numbers)) = (distinct_lines(a), distinct_lines(b));
@@ -93,11 +79,12 @@ fn stored([a, b]: [Input; 2], transposes: [bool; 2]) -> [Input; 2] {
 }
 
 pub fn cases(table: &mut Table) {
-    tiles(table);
+    kernels(table);
     for dtype in [F32, F16] {
         depths(table, dtype);
         layouts(table, dtype);
         batches(table, dtype);
+        vectors(table, dtype);
         small_shapes(table, dtype);
     }
     let of = |a: &[usize], b: &[usize]| [random(F32, a), random(F32, b)];
@@ -113,30 +100,63 @@ pub fn cases(table: &mut Table) {
     }
 }
 
-fn tiles(table: &mut Table) {
-    // Each way to load a tile: along and across the depth, by vectors and by elements.
-    let layouts = [("nt", [false, true], 0), ("tn", [true, false], 0), ("nn-odd", [false; 2], 1)];
-    for (tile, [m, n], dtype, in_software) in TILES {
-        for (layout, transposes, odd) in layouts {
-            // Several steps of the depth, and a part of one.
-            let k = 72 + odd;
-            let a = random(dtype, [4, 1, m + odd, k]).repeating(61);
-            let b = random(dtype, [6, k, n + odd]).repeating(67);
-            let name = format!("tile-{tile}-{layout}/batch");
-            add(table, dtype, &name, stored([a, b], transposes))
-                .slow_in_software(in_software != Some(layout));
+/// Every tile and kernel. Large tiles compile slowly, so a software device runs only one layout.
+fn kernels(table: &mut Table) {
+    for dtype in [F32, F16, BF16] {
+        for ((layout, transposes), odd) in TRANSPOSES.into_iter().flat_map(|t| [(t, 0), (t, 1)]) {
+            // Several tiles and steps of the depth, and a part of one.
+            let [m, k, n] = [136, 328, 152].map(|size| size + odd);
+            let a = random(dtype, [2, 1, m, k]).repeating(61);
+            let b = random(dtype, [2, k, n]).repeating(67);
+            let name = format!("{dtype}-each-kernel-{layout}-{}/batch", ["aligned", "odd"][odd]);
+            add_any(table, name, stored([a, b], transposes))
+                .on_each_kernel()
+                .slow_in_software((dtype, layout, odd) != (F32, "tn", 0));
         }
     }
+    // Large enough for its odd lines to be copied into aligned ones.
+    let inputs = sides(F16, [1025, 511, 1023]).map(|side| side.whole(-2, 2).repeating(7));
+    add(table, F16, "realigned/nn", inputs).slow_in_software(true);
+    add_any(table, "bf16-nt/72x136x88".into(), stored(sides(BF16, ALIGNED[1]), [false, true]));
+}
+
+/// A matrix and up to four vectors, on either side.
+fn vectors(table: &mut Table, dtype: DType) {
+    let shapes = [
+        ("one", [1, 520, 37]),
+        ("three", [3, 4104, 21]),
+        ("odd", [2, 131, 67]),
+        ("right", [67, 40, 4]),
+    ];
+    for (name, sizes) in shapes {
+        for (layout, transposes) in [TRANSPOSES[1], TRANSPOSES[2]] {
+            let group = format!("{dtype}-vectors-{name}-{layout}");
+            let inputs = stored(sides(dtype, sizes), transposes);
+            add_any(table, format!("{group}/dense"), inputs.clone())
+                .also_split(name == "right" && dtype == F16);
+            let margins = inputs.clone().map(|side| side.sliced(8));
+            add_any(table, format!("{group}/nan-in-padding"), margins);
+            add_any(table, format!("{group}/each-kernel"), inputs)
+                .on_each_kernel()
+                .slow_in_software(true);
+        }
+    }
+    for (layout, transposes) in [TRANSPOSES[0], TRANSPOSES[1]] {
+        let inputs = sides(dtype, [1, 100_000, 16]).map(|side| side.whole(-2, 2).repeating(10_007));
+        add_any(table, format!("{dtype}-vectors-deep/{layout}"), stored(inputs, transposes));
+    }
+    let batch = [random(dtype, [2, 3, 2, 24]), random(dtype, [3, 24, 40])];
+    add_any(table, format!("{dtype}-vectors-batch/crossed"), batch);
 }
 
 /// Small whole numbers, whose sums are exact, so that one lost term of 100,000 shows.
 fn depths(table: &mut Table, dtype: DType) {
     for k in [16_384, 16_392, 100_000] {
-        let inputs = sides(dtype, [2, k, 3]).map(|side| side.whole(-2, 2).repeating(10_007));
+        let inputs = sides(dtype, [5, k, 6]).map(|side| side.whole(-2, 2).repeating(10_007));
         add(table, dtype, &format!("deep/{k}"), stored(inputs, [false, true]))
             .also_split(dtype == F32 && k == 16_392);
     }
-    let inputs = [random(dtype, [2, 2, 16_392]), random(dtype, [2, 16_392, 2]).transposed()];
+    let inputs = [random(dtype, [2, 5, 16_392]), random(dtype, [2, 16_392, 5]).transposed()];
     add(table, dtype, "deep/batch", inputs.map(|side| side.whole(-2, 2)));
 }
 
@@ -153,6 +173,27 @@ fn layouts(table: &mut Table, dtype: DType) {
                 // Aligned along the depth alone, so that whole and ragged fragments are stored.
                 add(table, dtype, "nt-aligned/odd-rows", of([67, 24, 40]));
                 add(table, dtype, "nt-aligned/odd-columns", of([40, 24, 67]));
+            }
+            if kind == "aligned" {
+                // Lines that start on whole vectors, and end within one.
+                let [a, b] = of([72, 136, 88]);
+                let cut = |x: &Tensors| {
+                    x[0].slice(0, ..69)?
+                        .slice(1, ..131)?
+                        .matmul(&x[1].slice(0, ..131)?.slice(1, ..84)?)
+                };
+                let part = |x: &[Array]| {
+                    reference(
+                        &x[0].slice(0, 0..69).slice(1, 0..131),
+                        &x[1].slice(0, 0..131).slice(1, 0..84),
+                    )
+                };
+                table.computes(
+                    format!("{dtype}-{group}/cut-lines"),
+                    [a.with(133, f64::NAN), b.with(132 * 88, f64::NAN)],
+                    cut,
+                    part,
+                );
             }
             let padded = of(sizes[1]).map(|side| side.sliced(margin));
             add(table, dtype, &format!("{group}/nan-in-padding"), padded);

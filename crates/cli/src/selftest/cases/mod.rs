@@ -3,11 +3,13 @@
 //! Each new combination of operator, type and kind of layout compiles a pipeline, which costs far
 //! more than a case's values do. So vary sizes and values freely, and the rest with care.
 
+mod attention;
 mod binary;
 mod cast;
 mod concat;
 mod conv;
 mod copy;
+mod epilogue;
 mod expr;
 mod fill;
 mod gather;
@@ -39,6 +41,8 @@ type Family = (&'static str, fn(&mut Table));
 /// The slowest come first, so that no thread is left with a long case at the end.
 const FAMILIES: &[Family] = &[
     ("matmul", matmul::cases),
+    ("attention", attention::cases),
+    ("epilogue", epilogue::cases),
     ("conv", conv::cases),
     ("pool", pool::cases),
     ("softmax", softmax::cases),

@@ -1,0 +1,20 @@
+// Reads queries, keys and values as floats.
+
+layout(constant_id = 8) const uint ELEMENT_TYPE = TYPE_F32;
+// Whether every row of all three is made of whole, aligned vectors of four.
+layout(constant_id = 9) const bool ALIGNED = true;
+
+// Keys past the end repeat the last, and get no weight.
+uint key_start(Job job, uint key) { return job.k_start + min(key, job.end_key - 1) * k_strides[2]; }
+uint value_start(Job job, uint key) { return job.v_start + min(key, job.end_key - 1) * v_strides[2]; }
+
+// Four elements of a row, and zeros past its `width`.
+vec4 load_four(In from, uint start, uint column, uint width) {
+    uvec4 bits = uvec4(0);
+    if (!ALIGNED) {
+        UNROLLED(e, 4) if (column + e < width) bits[e] = load(uvec2(from), ELEMENT_TYPE, start + column + e);
+    } else if (column < width) {
+        bits = load4(uvec2(from), ELEMENT_TYPE, start + column);
+    }
+    return uintBitsToFloat(bits);
+}

@@ -1,0 +1,23 @@
+// Operands that are packed in the order of the registers that will hold them, for drivers that give each
+// invocation eight elements of a fragment. A subgroup then fetches a fragment by one load of whole
+// cache lines, with no shared memory and no barrier.
+//
+// A packed operand is [batch, strip, slice of k, fragment, invocation] of uvec4. A strip is the rows of
+// one subgroup. The rows are padded to whole tiles, and the depth with zeros to whole steps.
+
+#ifdef BF16
+#extension GL_EXT_shader_explicit_arithmetic_types_int16 : require
+uint pack_pair(ELEMENT low, ELEMENT high) {
+    return packUint2x16(bfloat16BitsToUintEXT(bf16vec2(low, high)));
+}
+#define UNPACK_PAIR(word) uintBitsToBFloat16EXT(unpackUint2x16(word))
+#else
+uint pack_pair(ELEMENT low, ELEMENT high) { return packFloat2x16(f16vec2(low, high)); }
+#define UNPACK_PAIR(word) unpackFloat2x16(word)
+#endif
+
+#define PACK(f) uvec4(pack_pair(f[0], f[1]), pack_pair(f[2], f[3]), pack_pair(f[4], f[5]), pack_pair(f[6], f[7]))
+#define UNPACK(f, words) UNROLLED(w, 4) { f[2 * w] = UNPACK_PAIR(words[w]).x; f[2 * w + 1] = UNPACK_PAIR(words[w]).y; }
+
+// Any order of the words is right. In this one, NVIDIA's matrix units take them as they are loaded.
+#define A_ORDER xzyw

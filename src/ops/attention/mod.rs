@@ -1,0 +1,90 @@
+//! Scaled dot-product attention in one kernel.
+
+mod kernel;
+mod problem;
+
+use kernel::Kernel;
+use problem::Problem;
+
+use super::tuning::run_best;
+use crate::Result;
+use crate::tensor::Tensor;
+
+const NAME: &str = "attention";
+
+/// The options of [`Tensor::attention`]. By default every query sees every key.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Attention<'a> {
+    mask: Option<&'a Tensor>,
+    causal: Option<Causal>,
+    scale: Option<f32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Causal {
+    AlignedAtEnd,
+    Offset(isize),
+}
+
+impl<'a> Attention<'a> {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A mask that broadcasts to `[.., heads, queries, keys]`: either `bool`, true for the keys that
+    /// take part, or of the queries' type, and then added to the scaled scores.
+    pub fn mask(self, mask: impl Into<Option<&'a Tensor>>) -> Self {
+        Self { mask: mask.into(), ..self }
+    }
+
+    /// Hides later keys, where the queries are the last of the sequence, as with a cache of keys:
+    /// the last query sees all keys, and each earlier one sees one less.
+    pub fn causal(self, on: bool) -> Self {
+        Self { causal: on.then_some(Causal::AlignedAtEnd), ..self }
+    }
+
+    /// Lets query `i` see only the keys up to `i + offset`. PyTorch's `is_causal` is an offset of 0.
+    pub fn causal_offset(self, offset: isize) -> Self {
+        Self { causal: Some(Causal::Offset(offset)), ..self }
+    }
+
+    /// What the scores are multiplied by. The default is `1 / sqrt(width)`.
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale: Some(scale), ..self }
+    }
+}
+
+/// Attention.
+impl Tensor {
+    /// `softmax(scale · self · keysᵀ + mask) · values`, without ever storing the scores.
+    ///
+    /// The queries are `[.., heads, queries, width]`, the keys `[.., key heads, keys, width]` and
+    /// the values `[.., key heads, keys, value width]`. Neighbouring heads share a key head if there
+    /// are fewer of those, and the leading axes of keys and values broadcast to the queries'.
+    ///
+    /// A query that sees no key gives zeros. If the queries are a view of
+    /// `[batch, queries, heads, width]`, the result lies in memory in that order too.
+    ///
+    /// ```
+    /// use vkiln::{Attention, Tensor};
+    ///
+    /// let context = vkiln::context()?;
+    /// let alike = Tensor::full(&context, [2, 4], 1.0f32)?;
+    /// let values = Tensor::from_slice(&context, &[10.0f32, 20.0], [2, 1])?;
+    /// let means = alike.attention(&alike, &values, Attention::new().causal(true))?;
+    /// assert_eq!(means.round()?.to_vec::<f32>()?, [10.0, 15.0]);
+    /// # Ok::<(), vkiln::Error>(())
+    /// ```
+    pub fn attention(&self, keys: &Tensor, values: &Tensor, options: Attention) -> Result<Tensor> {
+        let shape = problem::check([self, keys, values], options.mask)?;
+        if shape.contains(&0) || values.is_empty() {
+            return Tensor::zeros(self.context(), shape, self.dtype());
+        }
+        let problem = Problem::new([self, keys, values], &options)?;
+        let run = |kernel: Kernel| kernel.run(&problem)?.view(&shape);
+        let (key, default) = ((NAME, problem.sizes), Kernel::choose(&problem));
+        run_best(self.context(), key, default, || Kernel::candidates(&problem), run)
+    }
+}

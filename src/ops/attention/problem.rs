@@ -1,0 +1,192 @@
+//! Checks attention's arguments, and puts them into the form that its kernels read.
+
+use super::{Attention, Causal, NAME};
+use crate::ops::{check_alike, check_float};
+use crate::runtime::Context;
+use crate::runtime::kernels::codes;
+use crate::tensor::{DType, Dims, MAX_ELEMENTS, Tensor, broadcast_shapes, check_shape};
+use crate::{Error, Result};
+
+/// Wider heads would keep one invocation for too long.
+const MAX_WIDTH: usize = 4096;
+/// Heads that share keys are folded into one while they have fewer queries than a workgroup takes.
+const FOLDED_QUERIES: usize = 64;
+
+fn broadcasts(from: &[usize], to: &[usize]) -> bool {
+    broadcast_shapes(from, to).is_some_and(|both| both[..] == *to)
+}
+
+/// The leading axes of a shape that has at least two, and its heads, tokens and width.
+fn split(shape: &[usize]) -> (&[usize], [usize; 3]) {
+    match *shape {
+        [ref batch @ .., heads, tokens, width] => (batch, [heads, tokens, width]),
+        _ => (&[], [1, shape[0], shape[1]]),
+    }
+}
+
+/// The result's shape, or what is wrong with the queries, keys, values and mask.
+pub(super) fn check([q, k, v]: [&Tensor; 3], mask: Option<&Tensor>) -> Result<Dims> {
+    check_float(NAME, q)?;
+    check_alike(NAME, q, k).and(check_alike(NAME, q, v))?;
+    let shapes = |what: &str| {
+        format!("{what}: queries {:?}, keys {:?}, values {:?}", q.shape(), k.shape(), v.shape())
+    };
+    let invalid = |what: &str| Err(Error::invalid(NAME, shapes(what)));
+    if q.rank() < 2 || k.rank() != q.rank() || v.rank() != q.rank() {
+        return invalid("all three need one rank, of two or more");
+    }
+    let (batch, [heads, queries, width]) = split(q.shape());
+    let ((k_batch, [key_heads, keys, key_width]), (v_batch, values)) =
+        (split(k.shape()), split(v.shape()));
+    if width != key_width {
+        return invalid("the widths of queries and keys differ");
+    } else if values[..2] != [key_heads, keys] {
+        return invalid("keys and values differ in their heads or tokens");
+    } else if !heads.is_multiple_of(key_heads) {
+        return invalid("the keys' heads do not divide the queries'");
+    } else if !broadcasts(k_batch, batch) || !broadcasts(v_batch, batch) {
+        return invalid("the batches do not broadcast to the queries'");
+    }
+    let with_last = |len| Dims::from_iter(q.shape()[..q.rank() - 1].iter().copied().chain([len]));
+    if let Some(mask) = mask {
+        q.context().check_same(mask.context(), NAME)?;
+        if mask.dtype() != DType::Bool && mask.dtype() != q.dtype() {
+            return invalid(&format!("the mask is {mask:?}, and has to be bool or {}", q.dtype()));
+        } else if !broadcasts(mask.shape(), &with_last(keys)) {
+            let (found, scores) = (mask.shape(), with_last(keys));
+            return invalid(&format!("the mask {found:?} does not broadcast to {:?}", &scores[..]));
+        }
+    }
+    if width.max(values[2]) > MAX_WIDTH || queries + keys >= MAX_ELEMENTS {
+        let limits =
+            format!("the limits are a width of {MAX_WIDTH} and {MAX_ELEMENTS} tokens in all");
+        return Err(Error::unsupported(NAME, shapes(&limits)));
+    }
+    let shape = with_last(values[2]);
+    check_shape(&shape).map_err(|reason| Error::unsupported(NAME, reason)).map(|()| shape)
+}
+
+/// All that the choice of a kernel depends on.
+#[derive(Clone, Copy, Debug, Hash)]
+pub(super) struct Sizes {
+    pub dtype: DType,
+    pub batch: usize,
+    pub heads: usize,
+    /// The heads for each key head.
+    pub group: usize,
+    pub queries: usize,
+    pub keys: usize,
+    pub key_width: usize,
+    pub value_width: usize,
+    /// One of `codes::MASK_*`.
+    pub mask: u32,
+    pub causal: bool,
+}
+
+impl Sizes {
+    /// The heads that a kernel takes as one.
+    pub fn folded(&self) -> usize {
+        if self.queries < FOLDED_QUERIES { self.group } else { 1 }
+    }
+
+    /// The queries of those heads.
+    pub fn rows(&self) -> usize {
+        self.queries * self.folded()
+    }
+}
+
+/// Attention with nothing empty. Its tensors have four axes, and those of `qkv` end contiguously.
+pub(super) struct Problem {
+    pub qkv: [Tensor; 3],
+    pub mask: Option<Tensor>,
+    pub sizes: Sizes,
+    pub diagonal: i32,
+    pub scale: f32,
+    /// Whether the result is stored as `[batch, queries, heads, width]`.
+    pub tokens_first: bool,
+}
+
+/// `tensor` with its leading axes as one, which is either of size 1 or the whole `batch`.
+fn with_four_axes(tensor: &Tensor, batch: &[usize]) -> Result<Tensor> {
+    let (own, last) = tensor.shape().split_at(tensor.rank().saturating_sub(3));
+    let mut shape = [own.iter().product(), 1, 1, 1];
+    shape[4 - last.len()..].copy_from_slice(last);
+    let whole = batch.iter().product();
+    if shape[0] == 1 || shape[0] == whole {
+        return tensor.reshape(shape);
+    }
+    shape[0] = whole;
+    tensor.broadcast_to([batch, last].concat())?.reshape(shape)
+}
+
+/// The strides of a tensor of four axes, with 0 along those of one element.
+pub(super) fn strides<const N: usize>(tensor: &Tensor) -> [u32; N] {
+    std::array::from_fn(|axis| tensor.layout().broadcast_stride(3 - axis) as u32)
+}
+
+/// Whether each row starts on a whole run of `width` elements.
+fn starts_aligned(tensor: &Tensor, width: usize) -> bool {
+    tensor.is_aligned(width)
+        && strides::<3>(tensor).iter().all(|&stride| stride as usize % width == 0)
+}
+
+impl Problem {
+    /// The arguments have passed [`check`].
+    pub fn new([q, k, v]: [&Tensor; 3], options: &Attention) -> Result<Self> {
+        let (batch, [heads, queries, width]) = split(q.shape());
+        let [key_heads, keys, value_width] = split(v.shape()).1;
+        let by_rows = |tensor: &Tensor| {
+            let tensor = with_four_axes(tensor, batch)?;
+            let &[batch, heads, tokens, width] = tensor.shape() else { return Ok(tensor) };
+            // Without a width all scores are zero.
+            if width == 0 {
+                return Tensor::zeros(q.context(), [batch, heads, tokens, 1], q.dtype());
+            }
+            let aligned = width % 8 != 0 || starts_aligned(&tensor, 8);
+            if aligned && (width == 1 || tensor.strides()[3] == 1) {
+                Ok(tensor)
+            } else {
+                tensor.duplicate()
+            }
+        };
+        let last = keys as isize - queries as isize;
+        let diagonal = options.causal.map_or(isize::MAX, |causal| match causal {
+            Causal::AlignedAtEnd => last,
+            Causal::Offset(offset) => offset,
+        });
+        let mask = options.mask.map_or(codes::MASK_NONE, |mask| match mask.dtype() {
+            DType::Bool => codes::MASK_OPEN,
+            _ => codes::MASK_ADDED,
+        });
+        Ok(Self {
+            qkv: [by_rows(q)?, by_rows(k)?, by_rows(v)?],
+            mask: options.mask.map(|mask| with_four_axes(mask, batch)).transpose()?,
+            sizes: Sizes {
+                dtype: q.dtype(),
+                batch: batch.iter().product(),
+                heads,
+                group: heads / key_heads,
+                queries,
+                keys,
+                key_width: width.max(1),
+                value_width,
+                mask,
+                causal: diagonal < keys as isize - 1,
+            },
+            diagonal: diagonal.clamp(-(queries as isize), keys as isize) as i32,
+            scale: options.scale.unwrap_or((width.max(1) as f64).sqrt().recip() as f32),
+            tokens_first: q.rank() == 4 && q.strides()[1] < q.strides()[2],
+        })
+    }
+
+    pub fn context(&self) -> &Context {
+        self.qkv[0].context()
+    }
+
+    /// Whether all rows are made of whole, aligned runs of `width` elements.
+    pub fn is_aligned(&self, width: usize) -> bool {
+        self.qkv
+            .iter()
+            .all(|tensor| tensor.shape()[3] % width == 0 && starts_aligned(tensor, width))
+    }
+}

@@ -1,0 +1,82 @@
+//! Tuning, and its results on disk.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use vkiln::{Adapter, Context, ContextConfig, Graph, Tensor};
+
+fn context_in(folder: &Path) -> Context {
+    let config = ContextConfig::default().cache_dir(Some(folder.into()));
+    Context::new(&Adapter::preferred().unwrap(), config).unwrap()
+}
+
+fn results_in(folder: &Path) -> Option<PathBuf> {
+    let mut files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    files.find(|path| path.extension().is_some_and(|extension| extension == "tsv"))
+}
+
+/// A product for which there are kernels of two names.
+fn product(context: &Context, value: f32) -> vkiln::Result<Tensor> {
+    Tensor::full(context, [1, 16], value)?.matmul(&Tensor::full(context, [16, 8], 2.0f32)?)
+}
+
+/// The name of the kernel that computes the product, after checking its result.
+fn kernel_used(context: &Context) -> String {
+    context.start_profiling().unwrap();
+    assert_eq!(product(context, 0.5).unwrap().to_vec::<f32>().unwrap(), [16.0; 8]);
+    let profile = context.stop_profiling().unwrap();
+    let mut names = profile.entries().iter().map(|entry| entry.name());
+    names.find(|name| name.starts_with("mat")).unwrap().into()
+}
+
+#[test]
+fn a_tuned_choice_is_kept_and_a_damaged_one_is_ignored() {
+    let folder = tempfile::tempdir().unwrap();
+    let context = context_in(folder.path());
+    assert_eq!(kernel_used(&context), "matvec");
+    assert_eq!(results_in(folder.path()), None, "nothing is tuned unasked");
+
+    let tuned = context.tune(|| product(&context, 0.5)).unwrap();
+    assert_eq!(tuned.to_vec::<f32>().unwrap(), [16.0; 8]);
+    let path = results_in(folder.path()).unwrap();
+    let saved = fs::read_to_string(&path).unwrap();
+    let (problem, _) = saved.trim_end().split_once('\t').unwrap();
+    assert_eq!(kernel_used(&context_in(folder.path())), kernel_used(&context));
+
+    let portable = "Tiles(Plan { tiling: Tiling { tile: [64, 64, 8], own: [8, 4], threads: 128, \
+                    fragment: None }, slices: 1 })";
+    fs::write(&path, format!("{problem}\t{portable}\n")).unwrap();
+    assert_eq!(kernel_used(&context_in(folder.path())), "matmul_tiled");
+
+    let misfit = format!("{problem}\t{}\n", portable.replace("128", "0")).into_bytes();
+    for damaged in [misfit, problem.into(), vec![0xff, b'\t', 0, 0xfe], Vec::new()] {
+        fs::write(&path, damaged).unwrap();
+        assert_eq!(kernel_used(&context_in(folder.path())), "matvec");
+    }
+}
+
+#[test]
+fn nothing_is_tuned_on_nan_or_in_a_capture() {
+    let folder = tempfile::tempdir().unwrap();
+    let context = context_in(folder.path());
+    let result = context.tune(|| product(&context, f32::NAN)).unwrap();
+    assert!(result.to_vec::<f32>().unwrap().iter().all(|x| x.is_nan()));
+    let (graph, result) =
+        context.tune(|| Graph::capture(&context, || product(&context, 1.0))).unwrap();
+    graph.replay().unwrap();
+    assert_eq!(result.to_vec::<f32>().unwrap(), [32.0; 8]);
+    assert_eq!(results_in(folder.path()), None);
+}
+
+#[test]
+fn a_test_can_reach_each_kernel() {
+    let folder = tempfile::tempdir().unwrap();
+    let (context, mut names) = (context_in(folder.path()), Vec::new());
+    let note = |_| {
+        names.push(kernel_used(&context));
+        Ok::<_, ()>(())
+    };
+    context.for_each_kernel(note).unwrap();
+    names.dedup();
+    assert_eq!(names, ["matmul_tiled", "matvec"]);
+}
