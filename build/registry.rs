@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use crate::spirv::{Interface, Scalar, words};
+use crate::spirv::{Interface, PACKS_HALVES_EXACTLY, Scalar, words};
 
 fn rust_type(scalar: Option<Scalar>, name: &str) -> Result<&'static str, String> {
     Ok(match scalar.ok_or(format!("`{name}` must be a 32-bit scalar or an array of them"))? {
@@ -35,6 +35,7 @@ pub fn kernel(name: &str, option: Option<&str>, modules: &[PathBuf]) -> Result<S
 
     let mut constants: Vec<_> = interfaces.iter().flat_map(|i| &i.constants).collect();
     constants.retain(|c| !interface.local_size.iter().any(|axis| axis.constant == Some(c.id)));
+    constants.retain(|constant| constant.name != PACKS_HALVES_EXACTLY);
     constants.sort_by_key(|constant| constant.id);
     constants.dedup_by_key(|constant| constant.id);
     // Each field's name, item type, and length if it is an array.

@@ -7,10 +7,19 @@
 
 layout(buffer_reference, buffer_reference_align = 8) buffer Pairs { uvec2 items[]; };
 layout(buffer_reference, buffer_reference_align = 16) buffer Quads { uvec4 items[]; };
+// Loads through `readonly` references are faster: the compiler may move them past any store.
+layout(buffer_reference, buffer_reference_align = 8) readonly buffer InPairs { uvec2 items[]; };
+layout(buffer_reference, buffer_reference_align = 16) readonly buffer InQuads { uvec4 items[]; };
 #ifdef NARROW
+layout(buffer_reference, buffer_reference_align = 2) readonly buffer InShorts { uint16_t items[]; };
+layout(buffer_reference, buffer_reference_align = 1) readonly buffer InBytes { uint8_t items[]; };
 layout(buffer_reference, buffer_reference_align = 2) buffer Shorts { uint16_t items[]; };
 layout(buffer_reference, buffer_reference_align = 1) buffer Bytes { uint8_t items[]; };
 #endif
+
+// Whether packHalf2x16 rounds as it should, so that one instruction can stand for two dozen. The
+// launcher sets it from the answer of runtime/start.comp.
+layout(constant_id = 200) const bool PACKS_HALVES_EXACTLY = false;
 
 // Sets of types, with a bit for each. The functions below are inlined many times over, so they
 // choose without branches: a module's branches are what a driver spends most time reading.
@@ -40,14 +49,6 @@ uint half_bits(uint bits) {
     return ((bits >> 16) & 0x8000) | mix(size < SMALLEST_NORMAL ? subnormal : normal, special, size >= ROUNDS_TO_INFINITY);
 }
 
-// Whether packHalf2x16 rounds ties to even, overflows to infinity and keeps subnormals. Vulkan
-// leaves that open, but where it does, one instruction stands for two dozen. The grid is flat, so
-// the id is 0; it makes the device answer, and not the compiler.
-bool packs_halves_exactly() {
-    vec4 probes = uintBitsToFloat(uvec4(0x3f801000, 0xbf803000u, 0x477ff000, 0x33c00000) + gl_WorkGroupID.z);
-    return packHalf2x16(probes.xy) == 0xbc023c00u && packHalf2x16(probes.zw) == 0x00027c00;
-}
-
 // The bits of an f32 as those of the nearest bf16, ties to even.
 uint bfloat_bits(uint bits) {
     return mix(bits + 0x7fff + ((bits >> 16) & 1), bits | 0x400000, (bits & 0x7fffffff) > 0x7f800000) >> 16;
@@ -60,7 +61,8 @@ uint widen(uint type, uint bits) {
 }
 
 uint narrow(uint type, uint value) {
-    return mix(mix(value, bfloat_bits(value), type == TYPE_BF16), half_bits(value), type == TYPE_F16);
+    uint as_half = mix(half_bits(value), packHalf2x16(vec2(uintBitsToFloat(value), 0.0)), PACKS_HALVES_EXACTLY);
+    return mix(mix(value, bfloat_bits(value), type == TYPE_BF16), as_half, type == TYPE_F16);
 }
 
 // The same for the two 16-bit elements of a word.
@@ -70,14 +72,15 @@ uvec2 widen_pair(uint type, uint word) {
 }
 
 uint narrow_pair(uint type, uvec2 values) {
-    return narrow(type, values.x) | (narrow(type, values.y) << 16);
+    uint apart = narrow(type, values.x) | (narrow(type, values.y) << 16);
+    return mix(apart, packHalf2x16(uintBitsToFloat(values)), all(bvec2(PACKS_HALVES_EXACTLY, type == TYPE_F16)));
 }
 
 uint load(uvec2 address, uint type, uint index) {
     uint size = size_of(type);
     if (size == 4) return In(address).words[index];
 #ifdef NARROW
-    uint bits = size == 2 ? uint(Shorts(address).items[index]) : uint(Bytes(address).items[index]);
+    uint bits = size == 2 ? uint(InShorts(address).items[index]) : uint(InBytes(address).items[index]);
 #else
     uint byte = (address.x & 3) + index * size;
     uint word = In(uvec2(address.x & ~3u, address.y)).words[byte / 4];
@@ -107,7 +110,7 @@ void store(uvec2 address, uint type, uint index, uint value) {
 
 // Any type as (low word, high word). A narrower signed integer is extended with its sign.
 uvec2 load_wide(uvec2 address, uint type, uint index) {
-    if (type == TYPE_I64) return Pairs(address).items[index];
+    if (type == TYPE_I64) return InPairs(address).items[index];
     uint low = load(address, type, index);
     return uvec2(low, kind_of(type) == KIND_INT ? uint(int(low) >> 31) : 0);
 }
@@ -128,12 +131,12 @@ void store_float(Out to, uint type, uint index, float value) {
 // Four elements in one access. The address and the index are multiples of four elements.
 uvec4 load4(uvec2 address, uint type, uint index) {
     uint size = size_of(type);
-    if (size == 4) return Quads(address).items[index / 4];
+    if (size == 4) return InQuads(address).items[index / 4];
     if (size == 1) {
         uvec4 on_top = uvec4(In(address).words[index / 4]) << uvec4(24, 16, 8, 0);
         return type == TYPE_I8 ? uvec4(ivec4(on_top) >> 24) : on_top >> 24;
     }
-    uvec2 pair = Pairs(address).items[index / 4];
+    uvec2 pair = InPairs(address).items[index / 4];
     return uvec4(widen_pair(type, pair.x), widen_pair(type, pair.y));
 }
 

@@ -49,7 +49,7 @@ uvec2 operand(uint which, uint index) {
 Pack pack_results(uint type) {
     Pack pack = Pack(uint[8](0, 0, 0, 0, 0, 0, 0, 0));
     uint size = size_of(type);
-    if (type == TYPE_F16 && packs_halves_exactly()) {
+    if (type == TYPE_F16 && PACKS_HALVES_EXACTLY) {
         UNROLLED(i, LANES / 2) pack.words[i] = packHalf2x16(uintBitsToFloat(uvec2(values[2 * i].x, values[2 * i + 1].x)));
     } else {
         UNROLLED(lane, LANES) {

@@ -16,9 +16,9 @@ uvec4 quad_of(Pack pack, uint at) {
 void load_pack(uvec2 address, uint type, uint index, inout Pack pack) {
     uint words = pack_words(type), at = index / LANES;
     if (words == 1) pack.words[0] = In(address).words[at];
-    if (words == 2) set_quad(pack, 0, Pairs(address).items[at].xyxy);
-    if (words >= 4) set_quad(pack, 0, Quads(address).items[at * (words / 4)]);
-    if (words == 8) set_quad(pack, 4, Quads(address).items[2 * at + 1]);
+    if (words == 2) set_quad(pack, 0, InPairs(address).items[at].xyxy);
+    if (words >= 4) set_quad(pack, 0, InQuads(address).items[at * (words / 4)]);
+    if (words == 8) set_quad(pack, 4, InQuads(address).items[2 * at + 1]);
 }
 
 void store_pack(uvec2 address, uint type, uint index, Pack pack) {

@@ -22,7 +22,7 @@ const uint THREADS = gl_WorkGroupSize.x;
 #ifdef ELEMENT
 const uint RUN = 8;
 
-uvec4 load_run(uvec2 address, uint index) { return Quads(address).items[index]; }
+uvec4 load_run(uvec2 address, uint index) { return InQuads(address).items[index]; }
 
 uvec4 with_element(uvec4 run, uint i, uvec2 address, uint index) {
     run[i / 2] |= load(address, TYPE_U16, index) << (i % 2 * 16);
@@ -39,8 +39,8 @@ layout(constant_id = 9) const uint ELEMENT_TYPE = TYPE_F32;
 const uint RUN = 4;
 
 uvec4 load_run(uvec2 address, uint index) {
-    if (ELEMENT_TYPE == TYPE_F32) return Quads(address).items[index];
-    uvec2 pair = Pairs(address).items[index];
+    if (ELEMENT_TYPE == TYPE_F32) return InQuads(address).items[index];
+    uvec2 pair = InPairs(address).items[index];
     return uvec4(widen_pair(ELEMENT_TYPE, pair.x), widen_pair(ELEMENT_TYPE, pair.y));
 }
 

@@ -12,9 +12,9 @@ Run load_run(uvec2 address, uint type, uint width, uint index) {
     Run run = NO_RUN;
     if (bytes < 4) run.halves[0].x = load(address, bytes == 2 ? TYPE_U16 : TYPE_U8, at);
     if (bytes == 4) run.halves[0].x = In(address).words[at];
-    if (bytes == 8) run.halves[0].xy = Pairs(address).items[at];
-    if (bytes >= 16) run.halves[0] = Quads(address).items[at * (bytes / 16)];
-    if (bytes == 32) run.halves[1] = Quads(address).items[2 * at + 1];
+    if (bytes == 8) run.halves[0].xy = InPairs(address).items[at];
+    if (bytes >= 16) run.halves[0] = InQuads(address).items[at * (bytes / 16)];
+    if (bytes == 32) run.halves[1] = InQuads(address).items[2 * at + 1];
     return run;
 }
 
@@ -52,10 +52,10 @@ float float_in(Run run, uint type, uint i) {
     return uintBitsToFloat(widen_pair(type, run.halves[0][i / 2])[i % 2]);
 }
 
-// The first `width` of `values`, rounded to `type`. The grid has no z.
+// The first `width` of `values`, rounded to `type`.
 Run rounded_run(float values[8], uint type, uint width) {
     Run run = NO_RUN;
-    if (type == TYPE_F16 && packs_halves_exactly()) {
+    if (type == TYPE_F16 && PACKS_HALVES_EXACTLY) {
         UNROLLED(i, (width + 1) / 2) {
             run.halves[0][i] = packHalf2x16(vec2(values[2 * i], width > 1 ? values[2 * i + 1] : 0.0));
         }

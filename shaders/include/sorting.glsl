@@ -79,8 +79,8 @@ uint place(uint line, uint position, uint size) {
 
 uvec3 read_entry(uint line, uint position) {
     uint at = line * earlier_len + position;
-    if (WIDE) return Quads(uvec2(earlier)).items[at].xyz;
-    uvec2 pair = Pairs(uvec2(earlier)).items[at];
+    if (WIDE) return InQuads(uvec2(earlier)).items[at].xyz;
+    uvec2 pair = InPairs(uvec2(earlier)).items[at];
     return uvec3(pair.x, 0, pair.y);
 }
 

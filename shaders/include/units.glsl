@@ -6,7 +6,7 @@ uint unit_type(uint bytes) {
 }
 
 uvec4 load_unit(uvec2 address, uint bytes, uint index) {
-    if (bytes == 16) return Quads(address).items[index];
+    if (bytes == 16) return InQuads(address).items[index];
     return load_wide(address, unit_type(bytes), index).xyxy;
 }
 

@@ -114,7 +114,7 @@ uvec2 turn(uint i, uint vectors) {
 }
 
 uvec4 fetch(In from, uint line_start, uint vector, uint width) {
-    return width % SIDE == 0 || vector < width / 8 ? Quads(from).items[line_start + vector] : uvec4(0);
+    return width % SIDE == 0 || vector < width / 8 ? InQuads(from).items[line_start + vector] : uvec4(0);
 }
 
 // Keys past the end repeat the last, and get no weight.

@@ -27,8 +27,8 @@ void main() {
         vec4 statistics[TOGETHER], parts[TOGETHER];
         UNROLLED(i, TOGETHER) {
             uint start = (min(first + i, slices - 1) * rows + row) * (vectors + 1);
-            statistics[i] = uintBitsToFloat(Quads(partial).items[start + vectors]);
-            parts[i] = uintBitsToFloat(Quads(partial).items[start + vector]);
+            statistics[i] = uintBitsToFloat(InQuads(partial).items[start + vectors]);
+            parts[i] = uintBitsToFloat(InQuads(partial).items[start + vector]);
         }
         UNROLLED(i, TOGETHER) if (first + i < slices) {
             float top = max(greatest, statistics[i].x), shrink = exp_c(greatest - top), weight = exp_c(statistics[i].x - top);

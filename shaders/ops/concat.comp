@@ -47,7 +47,7 @@ uvec2 address_of(uint part) {
 }
 
 void main() {
-    Quads rows = Quads(uvec2(table));
+    InQuads rows = InQuads(uvec2(table));
     uint part = 0;
     UNROLLED(i, END_ROWS) {
         uvec4 ended = uvec4(lessThanEqual(rows.items[i], uvec4(gl_WorkGroupID.x)));

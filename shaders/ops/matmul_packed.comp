@@ -21,12 +21,12 @@ const uint SETS = AHEAD + 1;
 uvec4 from_a[SETS * OWN_M], from_b[SETS * OWN_N];
 
 // An address as a base, so that the loads of a round differ by constants that need no arithmetic.
-Quads advanced(uvec2 address, uint vectors) {
+InQuads advanced(uvec2 address, uint vectors) {
     uint carry, low = uaddCarry(address.x, vectors << 4, carry);
-    return Quads(uvec2(low, address.y + (vectors >> 28) + carry));
+    return InQuads(uvec2(low, address.y + (vectors >> 28) + carry));
 }
 
-void fetch_slice(Quads a_at, Quads b_at, uint slice) {
+void fetch_slice(InQuads a_at, InQuads b_at, uint slice) {
     UNROLLED(i, OWN_M) from_a[slice % SETS * OWN_M + i] = a_at.items[(slice * OWN_M + i) * LANES];
     UNROLLED(j, OWN_N) from_b[slice % SETS * OWN_N + j] = b_at.items[(slice * OWN_N + j) * LANES];
 }
@@ -35,8 +35,8 @@ void main() {
     start_job();
     uvec2 strip = (corner + own_corner()) / uvec2(OWN_M * FRAGMENT_M, OWN_N * FRAGMENT_N);
     uint before = k_start / FRAGMENT_K * LANES;
-    Quads a_at = advanced(uvec2(a), left.start + strip.x * a_pitch + before * OWN_M + gl_SubgroupInvocationID);
-    Quads b_at = advanced(uvec2(b), right.start + strip.y * b_pitch + before * OWN_N + gl_SubgroupInvocationID);
+    InQuads a_at = advanced(uvec2(a), left.start + strip.x * a_pitch + before * OWN_M + gl_SubgroupInvocationID);
+    InQuads b_at = advanced(uvec2(b), right.start + strip.y * b_pitch + before * OWN_N + gl_SubgroupInvocationID);
     UNROLLED(i, OWN_M * OWN_N) sums[i] = Sums(0.0);
 
     UNROLLED(slice, AHEAD) fetch_slice(a_at, b_at, slice);

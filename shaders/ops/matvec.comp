@@ -47,7 +47,7 @@ shared float parts[TEAMS * OWN * (LANES | 1)];
 float sums[COUNT * OWN];
 
 uvec4 fetch(In from, uint index, uint width) {
-    return width == 1 ? uvec4(load(uvec2(from), ELEMENT_TYPE, index)) : Quads(from).items[index / width];
+    return width == 1 ? uvec4(load(uvec2(from), ELEMENT_TYPE, index)) : InQuads(from).items[index / width];
 }
 
 float element(uvec4 loaded, uint i, uint width) {

@@ -47,7 +47,7 @@ uvec4 combine(uint reduction, uvec4 a, uvec4 b) { return join(reduction, INPUT_T
 uint mirrored(uint position) { return position ^ (from_end >> 1); }
 
 uvec4 fetch(uvec2 address, uint base, uint i) {
-    if (READS == READ_STATE) return Quads(address).items[base + i * stride];
+    if (READS == READ_STATE) return InQuads(address).items[base + i * stride];
     if (READS == READ_ELEMENT) return uvec4(load_wide(address, INPUT_TYPE, base + i * stride), 0, 0);
     return load4(address, INPUT_TYPE, base + i * (READS == READ_ALONG ? 4 : stride));
 }

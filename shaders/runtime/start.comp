@@ -1,11 +1,15 @@
 #version 460
 // The first dispatch on a device, which makes the driver set up all that it sets up lazily.
-// One invocation writes the fault word.
+//
+// Its one invocation also answers whether packHalf2x16 rounds ties to even, overflows to infinity and
+// keeps subnormals, which Vulkan leaves open.
 #include "include/prelude.glsl"
 
 layout(local_size_x = 1) in;
-layout(push_constant) uniform Arguments { Out fault; uint code; };
+// `zero` makes the device answer, and not the compiler.
+layout(push_constant) uniform Arguments { Out answer; uint zero; };
 
 void main() {
-    fault.words[0] = code;
+    vec4 probes = uintBitsToFloat(uvec4(0x3f801000, 0xbf803000u, 0x477ff000, 0x33c00000) + zero);
+    answer.words[0] = uint(packHalf2x16(probes.xy) == 0xbc023c00u && packHalf2x16(probes.zw) == 0x00027c00);
 }

@@ -14,6 +14,7 @@ use crate::tensor::{DType, Tensor};
 
 /// Each sample lasts at least this long, so that the wait at its end hardly counts.
 const SAMPLE_TIME: Duration = Duration::from_millis(3);
+const MAX_WARM_UP: Duration = Duration::from_millis(700);
 const SAMPLES: usize = 3;
 /// Another kernel replaces the default only if it wins by more than the noise.
 const MARGIN: f64 = 1.02;
@@ -168,14 +169,19 @@ fn fastest<K: Copy + Debug + PartialEq>(
         log::warn!("{problem} is not tuned, because its result is empty or not finite");
         return Ok(None);
     }
-    let mut right = Vec::new();
+    let (mut right, start) = (Vec::new(), Instant::now());
     for &kernel in kernels {
         match agree(&run(kernel)?, &reference)? {
             true => right.push((kernel, f64::INFINITY)),
             false => log::warn!("{problem}: {kernel:?} disagrees with the portable kernel"),
         }
     }
-    // In turns, and only now that all are compiled, so that all meet the same clocks.
+    // The card has lowered its clocks while it waited for the compiler.
+    let warm = Instant::now() + start.elapsed().min(MAX_WARM_UP);
+    while Instant::now() < warm {
+        seconds(reference.context(), || run(default))?;
+    }
+    // In turns, so that all meet the same clocks.
     for _ in 0..SAMPLES {
         for (kernel, best) in &mut right {
             *best = best.min(seconds(reference.context(), || run(*kernel))?);

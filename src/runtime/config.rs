@@ -1,6 +1,7 @@
 //! The settings of a Context.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::vk::{AdapterKind, Features};
 use crate::{Error, Result};
@@ -26,6 +27,7 @@ pub struct ContextConfig {
     pub(super) submit_every: u32,
     pub(super) max_batch: u32,
     pub(super) batches_in_flight: u32,
+    pub(super) poll_time: Duration,
     pub(super) command_buffers: (u32, u32),
     pub(super) descriptor_sets: (u32, u32),
     pub(super) queries: (u32, u32),
@@ -45,6 +47,7 @@ impl Default for ContextConfig {
             submit_every: 16,
             max_batch: 256,
             batches_in_flight: 64,
+            poll_time: Duration::from_millis(5),
             command_buffers: (32, 8),
             descriptor_sets: (1024, 32),
             queries: (4096, 256),
@@ -65,6 +68,14 @@ impl ContextConfig {
     /// host time, up to `at_most`. The defaults are 16 and 256.
     pub fn submit_every(self, operations: u32, at_most: u32) -> Self {
         Self { submit_every: operations, max_batch: at_most, ..self }
+    }
+
+    /// How long a blocking wait polls before it sleeps. Waking takes up to some 150 µs, and the
+    /// default of 5 ms keeps that to a few percent of any wait. Zero saves the processor's time.
+    ///
+    /// Futures never poll, and neither do waits for a software device.
+    pub fn poll_time(self, time: Duration) -> Self {
+        Self { poll_time: time, ..self }
     }
 
     /// How many batches a stream may have unfinished before recording waits. The default is 64.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -49,21 +50,31 @@ impl Context {
 
     pub(crate) fn on_device(device: Arc<Device>, config: ContextConfig) -> Result<Self> {
         let context = Self(Arc::new(Owner { core: Some(Core::new(device, config)?), root: None }));
-        context.prepare_for_exit()?;
+        context.start()?;
         Ok(context)
     }
 
-    /// Runs one tiny dispatch on each new adapter, and then registers the exit hook.
-    fn prepare_for_exit(&self) -> Result<()> {
-        static PREPARED: Mutex<Vec<Adapter>> = Mutex::new(Vec::new());
-        // Not locked meanwhile, since an adopted queue may be busy. Preparing twice does no harm.
-        if !PREPARED.lock().contains(self.adapter()) {
-            kernels::Start { fault: Arg::FaultWord, code: 0 }
-                .launch(self, Grid::linear("start", 1, 1))?;
-            self.flush()?;
-            exit::register_hook();
-            PREPARED.lock().push(self.adapter().clone());
-        }
+    /// Runs one tiny dispatch on each new adapter, keeps its answer, and registers the exit hook.
+    fn start(&self) -> Result<()> {
+        static STARTED: Mutex<Vec<(Adapter, bool)>> = Mutex::new(Vec::new());
+        let core = self.core();
+        let known = STARTED.lock().iter().find(|entry| entry.0 == *self.adapter()).map(|e| e.1);
+        // Not locked meanwhile, since an adopted queue may be busy. Starting twice does no harm.
+        let exact = match known {
+            Some(exact) => exact,
+            None => {
+                kernels::Start { answer: Arg::FaultWord, zero: 0 }
+                    .launch(self, Grid::linear("start", 1, 1))?;
+                core.finish_all()?;
+                let exact = core.fault_word.flag().swap(0, Ordering::AcqRel) != 0;
+                exit::register_hook();
+                STARTED.lock().push((self.adapter().clone(), exact));
+                exact
+            }
+        };
+        // Masking the feature lets tests reach the rounding that other devices need.
+        let on = exact && self.features().contains(Features::FLOAT_16);
+        core.packs_halves_exactly.store(on, Ordering::Relaxed);
         Ok(())
     }
 

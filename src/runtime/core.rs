@@ -9,7 +9,7 @@
 //!
 //! No lock is held while the device is waited for.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -38,6 +38,8 @@ pub(crate) struct Core {
     pub limits: Limits,
     pub work_limit: u64,
     pub debug_labels: bool,
+    /// The answer of `runtime/start.comp`, which is set before any other kernel runs.
+    pub packs_halves_exactly: AtomicBool,
     pub health: Arc<Health>,
     pub memory: Memory,
     pub cleanup: CleanupList,
@@ -70,6 +72,7 @@ impl Core {
             lanes: std::array::from_fn(|_| OnceLock::new()),
             work_limit: config.work_limit_for(adapter.kind()),
             debug_labels: config.debug_labels || adapter.is_validated(),
+            packs_halves_exactly: AtomicBool::new(false),
             health: Arc::new(Health::new(&device)),
             cleanup: CleanupList::default(),
             caches: Caches::new(&device, config.cache_dir.as_deref())?,

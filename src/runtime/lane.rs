@@ -53,7 +53,7 @@ type Histories<'a> = SmallVec<[MutexGuard<'a, History>; 6]>;
 impl Lane {
     pub fn new(core: &Core, index: usize, kind: QueueKind) -> Result<Self> {
         let queue = QueueLease::new(&core.device, kind);
-        let timeline = Arc::new(Timeline::new(&core.device, &core.health)?);
+        let timeline = Arc::new(Timeline::new(&core.device, &core.health, core.config.poll_time)?);
         let (batches, barriers) = (Batches::new(core, &queue)?, Barriers::default());
         Ok(Self {
             state: Mutex::new(State { batches, position: 0, barriers, waited: [0; MAX_LANES] }),

@@ -11,7 +11,7 @@ use super::health::Health;
 use crate::Result;
 use crate::vk::{AdapterKind, Device, Semaphore, SemaphoreId};
 
-/// Waking from a sleep takes longer than a small kernel, so a wait spins this long first.
+/// A wait that polls offers its core to other threads only after this long.
 const SPIN: Duration = Duration::from_micros(60);
 /// A sleeper looks this often whether another thread has seen the Context fail.
 const NAP: Duration = Duration::from_millis(100);
@@ -24,11 +24,12 @@ pub(crate) struct Timeline {
     ends: Mutex<VecDeque<u64>>,
     /// The highest position that the host has seen finished.
     completed: AtomicU64,
-    spin: Duration,
+    /// How long a wait polls before it sleeps.
+    poll: Duration,
 }
 
 impl Timeline {
-    pub fn new(device: &Arc<Device>, health: &Arc<Health>) -> Result<Self> {
+    pub fn new(device: &Arc<Device>, health: &Arc<Health>, poll: Duration) -> Result<Self> {
         // A software device needs the core that spinning would take.
         let software = device.adapter().kind() == AdapterKind::Software;
         Ok(Self {
@@ -37,7 +38,7 @@ impl Timeline {
             submitted: AtomicU64::new(0),
             ends: Mutex::default(),
             completed: AtomicU64::new(0),
-            spin: if software { Duration::ZERO } else { SPIN },
+            poll: if software { Duration::ZERO } else { poll },
         })
     }
 
@@ -87,12 +88,12 @@ impl Timeline {
 
     /// Waits for a submitted `position`, and says whether it finished before `deadline`.
     pub fn wait(&self, position: u64, deadline: Option<Instant>) -> Result<bool> {
-        self.spin_then_sleep(position, self.spin, deadline)
+        self.poll_then_sleep(position, self.poll, deadline)
     }
 
     /// Waits for a submitted `position` without spinning.
     pub fn sleep_until(&self, position: u64) -> Result<()> {
-        self.spin_then_sleep(position, Duration::ZERO, None).map(drop)
+        self.poll_then_sleep(position, Duration::ZERO, None).map(drop)
     }
 
     /// Whether all submitted work has finished, or none ever will.
@@ -100,10 +101,10 @@ impl Timeline {
         self.has_reached(self.submitted()).unwrap_or(true)
     }
 
-    fn spin_then_sleep(
+    fn poll_then_sleep(
         &self,
         position: u64,
-        spin: Duration,
+        poll: Duration,
         deadline: Option<Instant>,
     ) -> Result<bool> {
         let start = Instant::now();
@@ -117,8 +118,10 @@ impl Timeline {
             if left.is_zero() {
                 return Ok(false);
             }
-            if now - start < spin {
+            if now - start < poll.min(SPIN) {
                 std::hint::spin_loop();
+            } else if now - start < poll {
+                std::thread::yield_now();
             } else {
                 self.semaphore
                     .wait(self.signal_for(position), left.min(NAP))

@@ -66,7 +66,7 @@ impl Kernel {
         let on_fragments = || {
             Self::on_fragments(problem, usual).or_else(|| Self::on_fragments(problem, (4, 1, 1)))
         };
-        (Self::few(problem).filter(|_| sizes.rows() <= FEW_ROWS))
+        (Self::few(problem).filter(|_| sizes.rows() == 1))
             .or_else(on_fragments)
             .or_else(|| Self::few(problem))
             .unwrap_or(Self::Tiled)
@@ -98,7 +98,7 @@ impl Kernel {
                 (256, 256, 2 * sizes.value_width.div_ceil(128) * (sizes.key_width / 16 + 10))
             }
             Self::Few { .. } => (1024, 256, (sizes.key_width + sizes.value_width) / 32 + 4),
-            Self::Fragments { .. } => (256, 512, 16),
+            Self::Fragments { .. } => (512, 256, 16),
         };
         let wanted = sizes.keys.div_ceil((enough / workgroups).max(1)).max(fewest);
         wanted.next_multiple_of(SLICE_STEP).min((MAX_ROUNDS / rounds).max(1) * SLICE_STEP)

@@ -3,6 +3,7 @@
 use std::hash::Hash;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -13,6 +14,7 @@ use super::disk_cache::DiskCache;
 use super::launch::Launch;
 use crate::runtime::Sampler;
 use crate::runtime::core::Core;
+use crate::runtime::spirv::PACKS_HALVES_EXACTLY;
 use crate::vk::{
     DescriptorKind, Device, Features, Pipeline, PipelineId, PipelineLayout, RawSampler, SetLayout,
     ShaderModule,
@@ -79,7 +81,12 @@ impl Caches {
     fn compile(&self, core: &Core, launch: &Launch<'_>) -> Result<Pipeline> {
         let (module, name, local_size) =
             (launch.module, &*launch.grid.name, launch.grid.local_size);
-        let constants = module.all_constants(launch.constants, local_size);
+        let mut constants = module.all_constants(launch.constants, local_size);
+        let probed = module.interface.constants.iter().find(|c| c.name == PACKS_HALVES_EXACTLY);
+        if let Some(probed) = probed.filter(|probed| constants.iter().all(|set| set.0 != probed.id))
+        {
+            constants.push((probed.id, core.packs_halves_exactly.load(Ordering::Relaxed).into()));
+        }
         let full_subgroups =
             module.needs.intersects(Features::COOPERATIVE_MATRIX | Features::SUBGROUPS)
                 && self.device.features().contains(Features::FULL_SUBGROUPS)

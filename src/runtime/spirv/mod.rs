@@ -13,3 +13,6 @@ pub(crate) use interface::{Binding, BindingKind, ImageType, Interface, LocalSize
 pub(crate) use split::{SplitOffsets, make_splittable};
 pub(crate) use stream::words;
 pub(crate) use types::Scalar;
+
+/// The constant of the built-in kernels that the launcher sets, and not their callers.
+pub const PACKS_HALVES_EXACTLY: &str = "PACKS_HALVES_EXACTLY";

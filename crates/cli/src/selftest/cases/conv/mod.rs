@@ -103,7 +103,7 @@ fn shapes(table: &mut Table, dtype: DType, order: Order) {
             let inputs = conv.inputs(method, dtype, [order; 2]);
             conv.add(table, &format!("{dtype}-{order}/each-kernel-{name}"), method, inputs)
                 .on_each_kernel()
-                .slow_in_software((dtype, order, name) != (F16, Order::Last, "one-image"));
+                .slow_in_software((dtype, order, name) != (F32, Order::Last, "one-image"));
         }
     }
 }
