@@ -14,7 +14,7 @@ use crate::vk::{CommandPool, Fence, FencePool, QueueLease, SemaphoreId};
 /// With this many batches unfinished the device will not run dry, so the open one may grow.
 const WELL_FED: usize = 2;
 /// While the host records without a pause, batches grow to this many times `submit_every`.
-const MAX_STRETCH: u32 = 4;
+const MAX_STRETCH: u32 = 8;
 /// This fraction of the work limit is enough to submit to a device that is short of work.
 const WORTH_STARTING: u64 = 64;
 

@@ -76,6 +76,7 @@ impl<'a> Access<'a> {
     }
 
     /// Enters this in `history`, and returns the change of layout that has to come first, if any.
+    #[inline]
     pub fn note(&self, history: &mut History, stamp: Stamp) -> Option<LayoutChange> {
         history.note(stamp, self.writes_given(history));
         let Target::Image(image, needed, left) = self.target else { return None };
@@ -106,13 +107,17 @@ pub(crate) struct Operation<'a> {
 }
 
 impl<'a> Operation<'a> {
+    #[inline]
     pub fn new(name: &'a Name, stages: Stages, mut accesses: Accesses<'a>, work: u64) -> Self {
-        accesses.sort_unstable_by_key(|access| std::ptr::from_ref(access.history()));
-        accesses.dedup_by(|next, kept| {
-            let same = std::ptr::eq(next.history(), kept.history());
-            kept.writes |= same && next.writes;
-            same
-        });
+        let place = |access: &Access<'a>| std::ptr::from_ref(access.history());
+        accesses.sort_unstable_by_key(place);
+        if accesses.windows(2).any(|pair| place(&pair[0]) == place(&pair[1])) {
+            accesses.dedup_by(|next, kept| {
+                let same = place(next) == place(kept);
+                kept.writes |= same && next.writes;
+                same
+            });
+        }
         let writes_for_host = accesses.iter().any(Access::writes_host_memory);
         Self {
             name,

@@ -49,6 +49,7 @@ pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Dims> {
 
 impl Layout {
     /// Row-major, for a shape that [`check_shape`] has passed.
+    #[inline]
     pub fn contiguous(shape: &[usize]) -> Self {
         let mut strides = Dims::from_slice(shape);
         let mut stride = 1;

@@ -119,6 +119,7 @@ impl Tensor {
         Ok(Buffer::from_storage(self.storage.clone(), offset, self.len()))
     }
 
+    #[inline]
     pub(crate) fn allocate(
         operation: &str,
         context: &Context,
@@ -200,6 +201,7 @@ impl Tensor {
     }
 
     /// The bytes of the elements, if there are `len` of them side by side in row-major order.
+    #[inline]
     pub(crate) fn contiguous_span(&self, len: usize) -> Option<Span<'_>> {
         let follows = |next, (size, stride)| (stride == next || size == 1).then_some(next * size);
         let size = self.dtype.size() as u64;

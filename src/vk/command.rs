@@ -7,7 +7,8 @@ use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
 
 use super::image::WHOLE_IMAGE;
 use super::{
-    DescriptorSet, Device, ImageId, ImageLayout, PipelineId, QueryPile, RawBuffer, RawImage, failed,
+    DescriptorSet, Device, Features, ImageId, ImageLayout, PipelineId, QueryPile, RawBuffer,
+    RawImage, failed,
 };
 use crate::Result;
 
@@ -132,6 +133,19 @@ impl CommandBuffer {
         #[cfg(test)]
         self.barriers.push((before, after));
         let ((source, _, written), (target, read, write)) = (before.raw(), after.raw());
+        if self.device.features().contains(Features::SYNCHRONIZATION_2) {
+            // The newer flags keep the bits of the older ones.
+            let stage = |old: Stage| vk::PipelineStageFlags2::from_raw(old.as_raw().into());
+            let access = |old: Access| vk::AccessFlags2::from_raw(old.as_raw().into());
+            let memory = [vk::MemoryBarrier2::default()
+                .src_stage_mask(stage(source))
+                .src_access_mask(access(written))
+                .dst_stage_mask(stage(target))
+                .dst_access_mask(access(read | write))];
+            let info = vk::DependencyInfo::default().memory_barriers(&memory);
+            // SAFETY: the buffer is recording, its queue has these stages, and the feature is on.
+            return unsafe { self.device.raw.cmd_pipeline_barrier2(self.raw, &info) };
+        }
         let memory =
             [vk::MemoryBarrier::default().src_access_mask(written).dst_access_mask(read | write)];
         let flags = vk::DependencyFlags::empty();

@@ -53,6 +53,8 @@ bitflags::bitflags! {
         const MATRIX_OPERATIONS = 1 << 18;
         /// Of `VK_NV_cooperative_matrix2`: matrices that a workgroup holds, and tensor addressing.
         const WORKGROUP_MATRICES = 1 << 19;
+        /// The barriers of Vulkan 1.3, which cost the host less.
+        const SYNCHRONIZATION_2 = 1 << 20;
     }
 }
 
@@ -138,6 +140,7 @@ impl FeatureStructs {
                 &mut self.core.shader_storage_image_write_without_format,
             ),
             (F::LOCAL_SIZE_ID, &mut self.v13.maintenance4),
+            (F::SYNCHRONIZATION_2, &mut self.v13.synchronization2),
             (F::BF16_MATRICES, &mut self.bfloat.types),
             (F::BF16_MATRICES, &mut self.bfloat.cooperative_matrix),
             (F::MATRIX_OPERATIONS, &mut self.matrix2.conversions),

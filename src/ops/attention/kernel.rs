@@ -59,9 +59,10 @@ impl Kernel {
     pub fn choose(problem: &Problem) -> Self {
         let sizes = &problem.sizes;
         // Two fragments of queries halve the reads of shared memory, where the registers hold them,
-        // and there are workgroups enough.
+        // the work is long, and there are workgroups enough.
         let narrow = sizes.key_width + sizes.value_width <= 128 && sizes.mask == codes::MASK_NONE;
-        let plenty = sizes.rows() > 64 && sizes.batch * sizes.heads * sizes.queries >= 256 * 128;
+        let plenty = sizes.rows().min(sizes.keys) > 256
+            && sizes.batch * sizes.heads * sizes.queries >= 256 * 128;
         let usual = if narrow && plenty { (4, 2, 2) } else { (4, 1, 2) };
         let on_fragments = || {
             Self::on_fragments(problem, usual).or_else(|| Self::on_fragments(problem, (4, 1, 1)))

@@ -185,6 +185,8 @@ impl<'a> Program<'a> {
         Some(kernel.launch(target.context(), self.grid(inputs, target, count, lanes)))
     }
 
+    // Kept apart, so that the plain path does not pay for this one's stack frame.
+    #[inline(never)]
     fn launch_general(&self, inputs: &[&Tensor], result: Value, target: &Tensor) -> Result<()> {
         let count = target.len();
         let mut table = walk::Table::from_slice(&self.scalars);

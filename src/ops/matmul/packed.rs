@@ -16,7 +16,7 @@ const OWN: u32 = 4;
 const STEP: u32 = 2;
 const AHEAD: u32 = 1;
 /// Packing pays once each element is used about this often, which is `m·n / (m + n)` times.
-const REUSE: usize = 2000;
+const REUSE: usize = 1000;
 /// Or this often, if an operand would have to be copied anyway.
 const REUSE_UNALIGNED: usize = 500;
 const MIN_DEPTH: usize = 1024;

@@ -23,17 +23,17 @@ const MAX_SLICES: usize = 256;
 type Speed = (f32, f32);
 
 const PLAIN: [(Tiling, Speed); 3] = [
-    (Tiling::PORTABLE, (30.0, 0.4)),
-    (Tiling::plain([128, 64, 16], [8, 8]), (43.0, 1.1)),
-    (Tiling::plain([32, 32, 16], [4, 4]), (18.0, 0.45)),
+    (Tiling::PORTABLE, (36.0, 0.25)),
+    (Tiling::plain([128, 64, 16], [8, 8]), (43.0, 0.75)),
+    (Tiling::plain([32, 32, 16], [4, 4]), (24.0, 0.4)),
 ];
 /// By a subgroup's fragments, down and across.
 const FRAGMENTS: [([u32; 2], Speed); 5] = [
-    ([4, 4], (305.0, 1.05)),
-    ([4, 2], (228.0, 0.75)),
-    ([2, 2], (190.0, 0.5)),
-    ([1, 2], (120.0, 0.42)),
-    ([1, 1], (85.0, 0.38)),
+    ([4, 4], (305.0, 0.65)),
+    ([4, 2], (235.0, 0.5)),
+    ([2, 2], (190.0, 0.4)),
+    ([1, 2], (135.0, 0.3)),
+    ([1, 1], (100.0, 0.25)),
 ];
 
 /// `batches` products of `m × k` by `k × n`, none of them empty.

@@ -1,13 +1,13 @@
 //! A Context's shader modules, layouts, pipelines and samplers. Each is made once and kept.
 
-use std::hash::Hash;
+use std::hash::{Hash, Hasher};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
 use super::disk_cache::DiskCache;
@@ -141,23 +141,38 @@ impl Caches {
 
 /// One lane's view of the pipeline cache, so that threads on their own streams share no lock.
 #[derive(Default)]
-pub(crate) struct RecentPipelines(Mutex<FxHashMap<Box<[u32]>, PipelineId>>);
+pub(crate) struct RecentPipelines(Mutex<FxHashMap<u64, SmallVec<[Recent; 1]>>>);
+
+struct Recent {
+    digest: [u32; 4],
+    local_size: [u32; 3],
+    constants: Box<[(u32, u32)]>,
+    pipeline: PipelineId,
+}
 
 impl RecentPipelines {
     pub(super) fn get(&self, core: &Core, launch: &Launch<'_>) -> Result<PipelineId> {
-        let mut words = SmallVec::<[u32; 64]>::from_elem(0, 7 + 2 * launch.constants.len());
-        let key = &mut words[..];
-        key[..4].copy_from_slice(&launch.module.digest);
-        key[4..7].copy_from_slice(&launch.grid.local_size);
-        for (pair, &(id, value)) in key[7..].as_chunks_mut().0.iter_mut().zip(launch.constants) {
-            *pair = [id, value];
+        let (digest, local_size, constants) =
+            (launch.module.digest, launch.grid.local_size, launch.constants);
+        // Hashed and compared where they lie: gathering a key costs as much as looking it up.
+        let mut hasher = FxHasher::default();
+        (digest[0], local_size[0]).hash(&mut hasher);
+        constants.iter().for_each(|constant| hasher.write_u32(constant.1));
+        let hash = hasher.finish();
+        let is_it = |recent: &&Recent| {
+            recent.digest == digest
+                && recent.local_size == local_size
+                && *recent.constants == *constants
+        };
+        if let Some(recent) = self.0.lock().get(&hash).and_then(|alike| alike.iter().find(is_it)) {
+            return Ok(recent.pipeline);
         }
-        if let Some(&pipeline) = self.0.lock().get(&key[..]) {
-            return Ok(pipeline);
-        }
-        let caches = &core.caches;
-        let pipeline = caches.pipelines.get(key[..].into(), || caches.compile(core, launch))?.id();
-        self.0.lock().insert(key[..].into(), pipeline);
+        let pairs = constants.iter().flat_map(|&(id, value)| [id, value]);
+        let (key, caches) =
+            (digest.into_iter().chain(local_size).chain(pairs).collect(), &core.caches);
+        let pipeline = caches.pipelines.get(key, || caches.compile(core, launch))?.id();
+        let recent = Recent { digest, local_size, constants: constants.into(), pipeline };
+        self.0.lock().entry(hash).or_default().push(recent);
         Ok(pipeline)
     }
 }

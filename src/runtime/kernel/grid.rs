@@ -45,6 +45,12 @@ impl Grid {
     pub(super) fn sizes(&self) -> Option<([u32; 3], [u32; 3])> {
         let (mut global, mut groups) = ([0; 3], [0; 3]);
         for axis in 0..3 {
+            // Most axes are unused, and divisions are a good part of what a launch costs.
+            if [self.tile[axis], self.local_size[axis]] == [1; 2] {
+                global[axis] = u32::try_from(self.extent[axis]).ok()?;
+                groups[axis] = global[axis];
+                continue;
+            }
             global[axis] =
                 u32::try_from(self.extent[axis].div_ceil(self.tile[axis] as usize)).ok()?;
             groups[axis] = global[axis].div_ceil(self.local_size[axis]);
