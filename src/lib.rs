@@ -25,6 +25,8 @@
 //! | See where time and memory go | [`Context::start_profiling`], [`Context::memory_stats`] |
 #![deny(unsafe_code)]
 
+#[cfg(feature = "engine")]
+pub mod engine;
 mod error;
 mod file;
 mod ops;

@@ -177,6 +177,14 @@ impl Expr {
     }
 }
 
+#[cfg(feature = "engine")]
+impl Expr {
+    /// The result's type and shape, or the first mistake.
+    pub(crate) fn describe(&self) -> Result<(DType, Dims)> {
+        self.0.as_ref().map(|node| (node.dtype, node.shape.clone())).map_err(Clone::clone)
+    }
+}
+
 impl From<Tensor> for Expr {
     fn from(tensor: Tensor) -> Self {
         let (dtype, shape) = (tensor.dtype(), tensor.shape().into());

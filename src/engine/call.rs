@@ -1,0 +1,97 @@
+//! One node at work: what its operator sees of the run.
+
+use smallvec::SmallVec;
+
+use super::array::Array;
+use super::executor::Run;
+use super::model::Node;
+use super::value::Value;
+use crate::tensor::DType;
+use crate::{Expr, Result, Tensor};
+
+/// An operator's results, in order. It may stop after the last that the node wants.
+pub(crate) type Outputs = SmallVec<[Value; 1]>;
+
+/// The results of an operator that has one.
+pub(crate) fn one(value: impl Into<Value>) -> Result<Outputs> {
+    Ok(Outputs::from_buf([value.into()]))
+}
+
+pub(crate) struct Call<'a> {
+    pub node: &'a Node,
+    pub run: &'a Run<'a>,
+    pub(super) inputs: SmallVec<[Option<Value>; 3]>,
+}
+
+impl Call<'_> {
+    /// The number of inputs, with those that are left out.
+    pub fn len(&self) -> usize {
+        self.inputs.len()
+    }
+
+    pub fn has(&self, index: usize) -> bool {
+        matches!(self.inputs.get(index), Some(Some(_)))
+    }
+
+    /// Whether anything takes this output.
+    pub fn wants(&self, output: usize) -> bool {
+        self.node.output(output).is_some()
+    }
+
+    pub fn value(&self, index: usize) -> Result<&Value> {
+        let value = self.inputs.get(index).and_then(Option::as_ref);
+        value.ok_or_else(|| self.node.invalid(format!("input {index} is missing")))
+    }
+
+    pub fn shape(&self, index: usize) -> Result<&[usize]> {
+        self.value(index).map(Value::shape)
+    }
+
+    /// The type that an input has on the device.
+    pub fn dtype(&self, index: usize) -> Result<DType> {
+        Ok(match self.value(index)? {
+            Value::Host(array) => self.run.on_device(array.dtype()),
+            other => other.dtype(),
+        })
+    }
+
+    /// An input on the device, as any view.
+    pub fn tensor(&self, index: usize) -> Result<Tensor> {
+        self.run.tensor(self.value(index)?)
+    }
+
+    pub fn optional(&self, index: usize) -> Result<Option<Tensor>> {
+        self.has(index).then(|| self.tensor(index)).transpose()
+    }
+
+    /// An input with the element-wise steps that are still due on it.
+    pub fn expr(&self, index: usize) -> Result<Expr> {
+        match self.value(index)? {
+            Value::Pending(expr, ..) => Ok(expr.clone()),
+            other => self.run.tensor(other).map(Expr::from),
+        }
+    }
+
+    /// An input's elements, if the host has them without waiting.
+    pub fn known(&self, index: usize) -> Option<&Array> {
+        self.inputs.get(index)?.as_ref()?.known()
+    }
+
+    /// An input's elements. Unless they are known this waits for the device, and the run cannot be
+    /// captured, so it is only for inputs that decide a shape or the course of the run.
+    pub fn array(&self, index: usize) -> Result<Array> {
+        self.run.array(self.value(index)?)
+    }
+
+    /// The same as integers, for an optional input.
+    pub fn ints(&self, index: usize) -> Result<Option<Vec<i64>>> {
+        self.has(index).then(|| Ok(self.array(index)?.ints().collect())).transpose()
+    }
+
+    /// `axis` of `rank` axes, counted from the start.
+    pub fn axis(&self, axis: i64, rank: usize) -> Result<usize> {
+        let from_start = if axis < 0 { axis + rank as i64 } else { axis };
+        let found = usize::try_from(from_start).ok().filter(|&axis| axis < rank);
+        found.ok_or_else(|| self.node.invalid(format!("there is no axis {axis} among {rank}")))
+    }
+}

@@ -1,0 +1,151 @@
+//! Builds, saves and runs ONNX models, in TensorRT's way of working.
+//!
+//! An [`Engine`] holds a model's optimised graph, and its weights on a device. An
+//! [`ExecutionContext`] runs it. Any number of them may share one engine, on any threads and streams.
+//!
+//! ```no_run
+//! use vkiln::Tensor;
+//! use vkiln::engine::{Engine, ExecutionContext};
+//!
+//! let engine = Engine::builder().f16(true).build_file("resnet50.onnx")?;
+//! let (device, mut execution) = (engine.context(), ExecutionContext::new(&engine));
+//! let image = Tensor::full(device, [1, 3, 224, 224], 0.5f32)?;
+//! let outputs = execution.enqueue(&device.current_stream(), &[("image", &image)])?;
+//! let scores = outputs["scores"].to_vec::<f32>()?;
+//! # Ok::<(), vkiln::Error>(())
+//! ```
+#![allow(dead_code, unused_imports)]
+
+mod array;
+mod builder;
+mod call;
+mod execution;
+mod executor;
+mod import;
+mod model;
+mod ops;
+mod passes;
+mod port;
+mod value;
+
+use std::fmt;
+
+pub use builder::EngineBuilder;
+pub use execution::{ExecutionContext, Outputs};
+pub use port::{Dim, IoMode, Port};
+
+use crate::tensor::{DType, Dims};
+use crate::{Context, Error, Result};
+use model::{Model, ValueId, ValueInfo};
+use value::Value;
+
+/// A model that is ready to run on one device. It never changes, and threads may share it.
+pub struct Engine {
+    model: Model,
+    context: Context,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    /// By value.
+    constants: Vec<Option<Value>>,
+    weight_bytes: u64,
+    memory_limit: u64,
+}
+
+impl Engine {
+    /// The way to make one, from ONNX or from a plan.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder::default()
+    }
+
+    /// Puts the weights of a typed model on the device.
+    fn new(mut model: Model, context: Context, memory_limit: Option<u64>) -> Result<Self> {
+        passes::schedule(&mut model);
+        let ports = |ids: &[ValueId]| {
+            let port = |&id: &ValueId| {
+                let ValueInfo { name, dtype, shape, .. } = model[id].clone();
+                let untyped =
+                    || Error::invalid("building an engine", format!("{name:?} has no type"));
+                Ok(Port { dtype: dtype.ok_or_else(untyped)?, name, shape })
+            };
+            ids.iter().map(port).collect::<Result<Vec<_>>>()
+        };
+        let (inputs, outputs) = (ports(&model.graph.inputs)?, ports(&model.graph.outputs)?);
+
+        let on_device = |array: &array::Array| match model.halved && array.dtype() == DType::F32 {
+            true => array.halved(),
+            false => array.clone(),
+        };
+        let arrays = model.values.iter().filter_map(|value| value.constant.as_ref());
+        let weight_bytes = arrays.map(|array| on_device(array).bytes().len() as u64).sum();
+        let limit = memory_limit.unwrap_or(u64::MAX);
+        if weight_bytes > limit {
+            return Err(Error::OutOfMemory { requested: weight_bytes, in_use: 0, limit });
+        }
+        let upload = |value: &ValueInfo| {
+            let Some(array) = &value.constant else { return Ok(None) };
+            let mut tensor = on_device(array).upload(&context)?;
+            if value.channels_last && tensor.rank() > 2 {
+                let rank = tensor.rank();
+                let stored = Dims::from_iter([0].into_iter().chain(2..rank).chain([1]));
+                let logical = Dims::from_iter([0, rank - 1].into_iter().chain(1..rank - 1));
+                tensor = tensor.with_axes(&stored).duplicate()?.with_axes(&logical);
+            }
+            Ok(Some(Value::Constant(array.clone(), tensor)))
+        };
+        let constants = model.values.iter().map(upload).collect::<Result<_>>()?;
+        // Then no stream has to order itself after the uploads.
+        context.current_stream().synchronize()?;
+        Ok(Self { model, context, inputs, outputs, constants, weight_bytes, memory_limit: limit })
+    }
+
+    /// The device that holds the weights.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// The inputs, in the model's order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// The outputs, in the model's order.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// The input or the output of this name.
+    pub fn port(&self, name: &str) -> Option<&Port> {
+        self.inputs.iter().chain(&self.outputs).find(|port| port.name == name)
+    }
+
+    /// Whether `name` is an input, an output or neither.
+    pub fn mode(&self, name: &str) -> IoMode {
+        let among = |ports: &[Port]| ports.iter().any(|port| port.name == name);
+        match (among(&self.inputs), among(&self.outputs)) {
+            (true, _) => IoMode::Input,
+            (_, true) => IoMode::Output,
+            _ => IoMode::None,
+        }
+    }
+
+    /// Whether `f32` weights and activations are kept in `f16`.
+    pub fn is_f16(&self) -> bool {
+        self.model.halved
+    }
+
+    /// The bytes of the weights on the device.
+    pub fn weight_bytes(&self) -> u64 {
+        self.weight_bytes
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Engine({} nodes on {})",
+            self.model.graph.nodes.len(),
+            self.context.adapter().name()
+        )
+    }
+}

@@ -1,0 +1,5 @@
+//! fused operators.
+
+use super::Operator;
+
+pub(super) const TABLES: &[&[Operator]] = &[];

@@ -1,0 +1,5 @@
+//! math operators.
+
+use super::Operator;
+
+pub(super) const TABLES: &[&[Operator]] = &[];

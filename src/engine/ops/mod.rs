@@ -1,0 +1,92 @@
+//! ONNX's operators, as thin layers over the operator library. Each family has a table.
+
+mod fused;
+mod math;
+mod nn;
+mod tensor;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use super::call::{Call, Outputs};
+use super::model::{Model, Node};
+use crate::Result;
+use crate::tensor::DType;
+
+/// The oldest opset that a model may import.
+pub(crate) const FIRST_OPSET: u32 = 7;
+
+/// How the type of an output comes about.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Type {
+    /// As this input's.
+    Input(usize),
+    Is(DType),
+    /// From the node and the output's number. The types of its inputs and subgraphs are known.
+    Rule(fn(&Node, &Model, usize) -> Result<DType>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Operator {
+    pub name: &'static str,
+    pub run: fn(&Call) -> Result<Outputs>,
+    /// By output. The last also serves any further ones.
+    pub types: &'static [Type],
+    /// Refuses, when the engine is built, the attributes and types that `run` does not support.
+    pub check: fn(&Node, &Model) -> Result<()>,
+    /// What is not supported, for the manual.
+    pub limits: &'static str,
+    /// Whether it reads its inputs by `Call::expr` and returns `Value::Pending`, so that chains fuse.
+    pub elementwise: bool,
+    /// Whether equal inputs may give other results, so that it cannot be folded.
+    pub random: bool,
+}
+
+impl Operator {
+    /// An operator whose outputs have the type of its first input.
+    pub const fn new(name: &'static str, run: fn(&Call) -> Result<Outputs>) -> Self {
+        Self {
+            name,
+            run,
+            types: &[Type::Input(0)],
+            check: |_, _| Ok(()),
+            limits: "",
+            elementwise: false,
+            random: false,
+        }
+    }
+
+    pub const fn types(self, types: &'static [Type]) -> Self {
+        Self { types, ..self }
+    }
+
+    pub const fn limited(
+        self,
+        limits: &'static str,
+        check: fn(&Node, &Model) -> Result<()>,
+    ) -> Self {
+        Self { limits, check, ..self }
+    }
+
+    pub const fn elementwise(self) -> Self {
+        Self { elementwise: true, ..self }
+    }
+
+    pub const fn random(self) -> Self {
+        Self { random: true, ..self }
+    }
+}
+
+pub(crate) fn all() -> impl Iterator<Item = &'static Operator> {
+    [math::TABLES, nn::TABLES, tensor::TABLES, fused::TABLES]
+        .into_iter()
+        .flatten()
+        .copied()
+        .flatten()
+}
+
+pub(crate) fn find(name: &str) -> Option<&'static Operator> {
+    static BY_NAME: LazyLock<HashMap<&str, &Operator>> =
+        LazyLock::new(|| all().map(|operator| (operator.name, operator)).collect());
+    BY_NAME.get(name).copied()
+}

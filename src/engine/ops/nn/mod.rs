@@ -1,0 +1,5 @@
+//! nn operators.
+
+use super::Operator;
+
+pub(super) const TABLES: &[&[Operator]] = &[];

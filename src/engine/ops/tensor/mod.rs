@@ -1,0 +1,5 @@
+//! tensor operators.
+
+use super::Operator;
+
+pub(super) const TABLES: &[&[Operator]] = &[];

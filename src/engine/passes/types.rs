@@ -1,0 +1,83 @@
+//! Finds each node's operator and the types of its outputs, and what is not supported.
+
+use crate::engine::model::{Graph, Model, Node};
+use crate::engine::ops::{self, Type};
+use crate::{Error, Result};
+
+/// So many refusals are spelled out. The operators of the rest are still named.
+const MAX_LISTED: usize = 40;
+
+/// Types what it can, and returns each node that is not supported, as its operator and the error.
+pub(crate) fn refusals(model: &mut Model) -> Result<Vec<(String, Error)>> {
+    let (mut graph, mut refused) = (std::mem::take(&mut model.graph), Vec::new());
+    for value in &mut model.values {
+        value.dtype = value.dtype.or(value.constant.as_ref().map(|array| array.dtype()));
+    }
+    let outcome = type_graph(&mut graph, model, &mut refused);
+    model.graph = graph;
+    outcome.map(|()| refused)
+}
+
+/// Types every value, or names all that is not supported in one error.
+pub(crate) fn infer_types(model: &mut Model) -> Result<()> {
+    let refused = refusals(model)?;
+    if refused.is_empty() {
+        return Ok(());
+    }
+    let (listed, rest) = refused.split_at(refused.len().min(MAX_LISTED));
+    let mut lines: Vec<_> = listed.iter().map(|refusal| refusal.1.to_string()).collect();
+    let mut named: std::collections::HashSet<_> = listed.iter().map(|refusal| &refusal.0).collect();
+    lines.extend(
+        rest.iter().filter(|refusal| named.insert(&refusal.0)).map(|refusal| refusal.1.to_string()),
+    );
+    lines.extend(
+        (lines.len() < refused.len())
+            .then(|| format!("and {} more nodes of these operators", refused.len() - lines.len())),
+    );
+    Err(Error::unsupported("the model is not supported", lines.join("; ")))
+}
+
+fn type_graph(
+    graph: &mut Graph,
+    model: &mut Model,
+    refused: &mut Vec<(String, Error)>,
+) -> Result<()> {
+    for node in &mut graph.nodes {
+        type_subgraph_inputs(node, model);
+        node.subgraphs_mut().try_for_each(|graph| type_graph(graph, model, refused))?;
+        node.schedule.operator = ops::find(&node.op);
+        // After a refusal, a node may read a value of no known type.
+        let typed = node.inputs.iter().flatten().all(|&id| model[id].dtype.is_some());
+        match type_node(node, model) {
+            Err(error @ Error::Unsupported { .. }) => refused.push((node.op.clone(), error)),
+            Err(error) if typed || refused.is_empty() => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// A subgraph need not declare its inputs' types, which are those of the node's last inputs.
+fn type_subgraph_inputs(node: &Node, model: &mut Model) {
+    for graph in node.subgraphs() {
+        for (&inner, outer) in graph.inputs.iter().rev().zip(node.inputs.iter().rev()) {
+            model[inner].dtype = model[inner].dtype.or(outer.and_then(|id| model[id].dtype));
+        }
+    }
+}
+
+fn type_node(node: &Node, model: &mut Model) -> Result<()> {
+    let operator =
+        node.schedule.operator.ok_or_else(|| node.unsupported("the operator is unknown"))?;
+    (operator.check)(node, model)?;
+    for (index, id) in node.outputs.iter().enumerate() {
+        let Some(id) = *id else { continue };
+        model[id].dtype = Some(match operator.types[index.min(operator.types.len() - 1)] {
+            Type::Is(dtype) => dtype,
+            Type::Rule(rule) => rule(node, model, index)?,
+            Type::Input(input) => (node.input(input).and_then(|id| model[id].dtype))
+                .ok_or_else(|| node.invalid(format!("input {input} is missing, or has no type")))?,
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! A model's inputs and outputs.
+
+use std::fmt;
+
+use crate::tensor::DType;
+
+/// What a name stands for in an [`Engine`](super::Engine).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum IoMode {
+    /// An input.
+    Input,
+    /// An output.
+    Output,
+    /// Neither.
+    None,
+}
+
+/// One axis of an input or an output.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Dim {
+    /// Always this size.
+    Fixed(usize),
+    /// A size that may change from run to run, with the model's name for it, which may be empty.
+    Dynamic(String),
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => write!(f, "{size}"),
+            Self::Dynamic(name) if name.is_empty() => write!(f, "?"),
+            Self::Dynamic(name) => write!(f, "{}", name.escape_debug()),
+        }
+    }
+}
+
+/// An input or an output of an [`Engine`](super::Engine).
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    pub(super) name: String,
+    pub(super) dtype: DType,
+    pub(super) shape: Option<Vec<Dim>>,
+}
+
+impl Port {
+    /// The name, which may be any text.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The type, which is the model's own also in an engine that computes in `f16`.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The axes, unless the model leaves even their number open.
+    pub fn shape(&self) -> Option<&[Dim]> {
+        self.shape.as_deref()
+    }
+
+    pub(super) fn admits(&self, shape: &[usize]) -> bool {
+        let fits = |(dim, size): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if fixed != size);
+        self.shape()
+            .is_none_or(|dims| dims.len() == shape.len() && dims.iter().zip(shape).all(fits))
+    }
+}
+
+/// The type and the shape, as in `i64[batch, 128]`.
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dims = self.shape().map(|dims| dims.iter().map(Dim::to_string).collect::<Vec<_>>());
+        write!(f, "{}[{}]", self.dtype, dims.map_or("...".into(), |dims| dims.join(", ")))
+    }
+}

@@ -1,0 +1,61 @@
+//! What flows between nodes while a model runs.
+
+use super::array::Array;
+use crate::tensor::{DType, Dims};
+use crate::{Expr, Result, Tensor};
+
+#[derive(Clone)]
+pub(crate) enum Value {
+    /// Known without the device: a shape, or something computed from shapes and constants.
+    Host(Array),
+    Device(Tensor),
+    /// One of the model's constants, which is in both places.
+    Constant(Array, Tensor),
+    /// Element-wise steps that have not run yet.
+    Pending(Expr, DType, Dims),
+}
+
+impl Value {
+    /// The result of an element-wise operator, or the mistake that `expr` holds.
+    pub fn pending(expr: Expr) -> Result<Self> {
+        let (dtype, shape) = expr.describe()?;
+        Ok(Self::Pending(expr, dtype, shape))
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        match self {
+            Self::Host(array) | Self::Constant(array, _) => array.shape(),
+            Self::Device(tensor) => tensor.shape(),
+            Self::Pending(_, _, shape) => shape,
+        }
+    }
+
+    /// The type where it is now.
+    pub fn dtype(&self) -> DType {
+        match self {
+            Self::Host(array) => array.dtype(),
+            Self::Device(tensor) | Self::Constant(_, tensor) => tensor.dtype(),
+            Self::Pending(_, dtype, _) => *dtype,
+        }
+    }
+
+    /// The elements, if the host has them.
+    pub fn known(&self) -> Option<&Array> {
+        match self {
+            Self::Host(array) | Self::Constant(array, _) => Some(array),
+            Self::Device(_) | Self::Pending(..) => None,
+        }
+    }
+}
+
+impl From<Array> for Value {
+    fn from(array: Array) -> Self {
+        Self::Host(array)
+    }
+}
+
+impl From<Tensor> for Value {
+    fn from(tensor: Tensor) -> Self {
+        Self::Device(tensor)
+    }
+}
