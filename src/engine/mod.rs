@@ -26,6 +26,8 @@ mod model;
 mod ops;
 mod passes;
 mod port;
+#[cfg(test)]
+mod testing;
 mod value;
 
 use std::fmt;
