@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::Result;
 use crate::runtime::Context;
 use crate::tensor::{DType, Tensor};
+use crate::{Error, Result};
 
 /// Each sample lasts at least this long, so that the wait at its end hardly counts.
 const SAMPLE_TIME: Duration = Duration::from_millis(3);
@@ -93,7 +93,7 @@ impl Context {
 ///
 /// `problem` holds the operator's name and all that its speed depends on. `kernels` lists those
 /// that fit, the most portable first; it is called only if there is a choice to make. `run` has to
-/// leave its inputs alone. `K`'s `Debug` text names it on disk.
+/// leave its inputs alone, and to return none of them. `K`'s `Debug` text names it on disk.
 pub(super) fn run_best<K: Copy + Debug + PartialEq>(
     context: &Context,
     problem: impl Hash + Debug,
@@ -146,11 +146,11 @@ fn text_of(problem: &(impl Hash + Debug)) -> Arc<str> {
 
 /// Whether `name` is `kernel`'s `Debug` text. It stops at the first difference.
 fn is_named(kernel: &impl Debug, name: &str) -> bool {
-    use std::fmt::{Error, Write};
+    use std::fmt::{self, Write};
     struct Rest<'a>(&'a str);
     impl Write for Rest<'_> {
-        fn write_str(&mut self, part: &str) -> Result<(), Error> {
-            self.0.strip_prefix(part).map(|rest| self.0 = rest).ok_or(Error)
+        fn write_str(&mut self, part: &str) -> fmt::Result {
+            self.0.strip_prefix(part).map(|rest| self.0 = rest).ok_or(fmt::Error)
         }
     }
     let mut rest = Rest(name);
@@ -164,16 +164,29 @@ fn fastest<K: Copy + Debug + PartialEq>(
     kernels: &[K],
     run: &impl Fn(K) -> Result<Tensor>,
 ) -> Result<Option<K>> {
-    let reference = run(kernels[0])?;
+    // A copy, because an operator that writes into a given tensor returns that one each time.
+    let reference = run(kernels[0])?.duplicate()?;
     if reference.is_empty() || !agree(&reference, &reference)? {
         log::warn!("{problem} is not tuned, because its result is empty or not finite");
         return Ok(None);
     }
     let (mut right, start) = (Vec::new(), Instant::now());
     for &kernel in kernels {
-        match agree(&run(kernel)?, &reference)? {
+        let found = match run(kernel) {
+            Err(error @ (Error::OutOfMemory { .. } | Error::Unsupported { .. })) => {
+                log::warn!("{problem}: {kernel:?} is left out: {error}");
+                continue;
+            }
+            found => found?,
+        };
+        match agree(&found, &reference)? {
             true => right.push((kernel, f64::INFINITY)),
             false => log::warn!("{problem}: {kernel:?} disagrees with the portable kernel"),
+        }
+        // The next kernel is likely to get this memory, and must not pass by leaving it as it is.
+        match found.dtype().is_float() {
+            true => found.fill(f32::NAN)?,
+            false => reference.expr().not().eval_into(&found)?,
         }
     }
     // The card has lowered its clocks while it waited for the compiler.
@@ -217,5 +230,40 @@ fn seconds(context: &Context, run: impl Fn() -> Result<Tensor>) -> Result<f64> {
             return Ok(start.elapsed().as_secs_f64() / f64::from(launches));
         }
         launches *= 2;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Adapter, ContextConfig};
+
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    enum Fake {
+        Slow,
+        Idle,
+        Wrong,
+        TooLarge,
+    }
+
+    #[test]
+    fn a_fast_kernel_that_is_wrong_or_cannot_run_is_passed_over() -> Result<()> {
+        let config = ContextConfig::default().cache_dir(None);
+        let context = Context::new(&Adapter::preferred()?, config)?;
+        for dtype in [DType::F32, DType::I32] {
+            let target = Tensor::zeros(&context, [4], dtype)?;
+            let run = |kernel| {
+                match kernel {
+                    Fake::Slow => target.fill(1).map(|()| std::thread::sleep(SAMPLE_TIME))?,
+                    Fake::Idle => {}
+                    Fake::Wrong => target.fill(2)?,
+                    Fake::TooLarge => return Err(Error::unsupported("fake", "too large")),
+                }
+                Ok(target.clone())
+            };
+            let kernels = [Fake::Slow, Fake::Idle, Fake::Wrong, Fake::TooLarge];
+            assert_eq!(fastest("fake", Fake::Slow, &kernels, &run)?, Some(Fake::Slow));
+        }
+        Ok(())
     }
 }
