@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::ops::Index;
 
-use vkiln::{Context, Error, Tensor};
+use vkiln::{Context, Error, Graph, Tensor};
 
 use super::array::Array;
 use super::element::download;
@@ -45,6 +45,7 @@ pub struct Case {
     inputs: Vec<Input>,
     action: Action,
     faults: bool,
+    waits: bool,
     pub splits: bool,
     pub slow: bool,
     pub native_only: bool,
@@ -119,6 +120,7 @@ impl Table<'_> {
             inputs,
             action,
             faults: false,
+            waits: false,
             splits: false,
             slow: false,
             native_only: false,
@@ -133,6 +135,12 @@ impl Case {
     /// The first read-back has to report a kernel's fault, and the second to give the result.
     pub fn faults(&mut self) -> &mut Self {
         self.faults = true;
+        self
+    }
+
+    /// The operator waits for the device, so no graph can hold it.
+    pub fn waits(&mut self) -> &mut Self {
+        self.waits = true;
         self
     }
 
@@ -164,21 +172,21 @@ impl Case {
         self.name.rsplit_once('/').map_or(&self.name, |(group, _)| group)
     }
 
-    pub fn run(&self, context: &Context) -> Result<()> {
+    pub fn run(&self, context: &Context, replays: bool) -> Result<()> {
         let outcome = match self.each_kernel {
             true => context.for_each_kernel(|round| {
-                self.check(context).map_err(|failure| {
+                self.check(context, replays).map_err(|failure| {
                     Failure::Failed(format!("on kernel {round}: {}", failure.into_message()))
                 })
             }),
-            false => self.check(context),
+            false => self.check(context, replays),
         };
         // Even after a failure, so that the next case inherits neither a fault nor buffers.
         let (finished, guards) = (context.flush(), context.check_guards());
         outcome.and(finished.and(guards).map_err(Failure::from))
     }
 
-    fn check(&self, context: &Context) -> Result<()> {
+    fn check(&self, context: &Context, replays: bool) -> Result<()> {
         let place = |(input, seed): (&Input, u64)| input.place(context, seed);
         let both: Vec<_> = self.inputs.iter().zip(1..).map(place).collect::<Result<_>>()?;
         let (arrays, placed): (Vec<_>, Vec<_>) = both.into_iter().unzip();
@@ -190,7 +198,16 @@ impl Case {
                 if self.faults && !matches!(download(&result), Err(Error::Kernel { .. })) {
                     return Err(Failure::Failed("the read-back reported no kernel fault".into()));
                 }
-                reference(&arrays).check(result.dtype(), result.shape(), &download(&result)?)?;
+                let expected = reference(&arrays);
+                let check = |x: &Tensor| expected.check(x.dtype(), x.shape(), &download(x)?);
+                check(&result)?;
+                if replays && !self.waits {
+                    replayed(&tensors, operator).and_then(|result| check(&result)).map_err(
+                        |failure| {
+                            Failure::Failed(format!("from a graph: {}", failure.into_message()))
+                        },
+                    )?;
+                }
             }
             Action::Updates(operator, reference) => {
                 operator(&tensors)?;
@@ -202,6 +219,19 @@ impl Case {
         }
         untouched.try_for_each(|(index, input)| input.check_unchanged(index))
     }
+}
+
+/// The result of a graph that was captured and first replayed while the inputs held only zeros.
+fn replayed(
+    inputs: &Tensors,
+    operator: &impl Fn(&Tensors) -> vkiln::Result<Tensor>,
+) -> Result<Tensor> {
+    let blanks: Vec<_> = inputs.placed.iter().map(Placed::blank).collect::<vkiln::Result<_>>()?;
+    let (graph, result) = Graph::capture(inputs.context, || operator(inputs))?;
+    graph.replay()?;
+    blanks.into_iter().try_for_each(|restore| restore())?;
+    graph.replay()?;
+    Ok(result)
 }
 
 fn check_refusal(outcome: vkiln::Result<()>, message: &str) -> Result<()> {

@@ -185,6 +185,13 @@ impl Input {
 }
 
 impl Placed {
+    /// Sets every element to zero, and returns what puts the values back.
+    pub fn blank(&self) -> vkiln::Result<impl FnOnce() -> vkiln::Result<()>> {
+        let values = self.backing.duplicate()?;
+        self.backing.fill(0)?;
+        Ok(move || self.backing.copy_from(&values))
+    }
+
     pub fn check_unchanged(&self, input: usize) -> Result<()> {
         self.compare(&download(&self.backing)?, &format!("input {input} was written to"))
     }

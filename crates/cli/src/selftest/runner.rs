@@ -80,7 +80,7 @@ impl<'a> Runner<'a> {
             let context = Context::new(self.adapter, (variant.configure)(config.clone()))?;
             let taken = std::iter::from_fn(|| groups.get(next.fetch_add(1, Ordering::Relaxed)));
             let own = taken.flat_map(|group| group.iter().copied()).inspect(|_| self.bar.inc(1));
-            run_on(&context, own, self.profiled)
+            run_on(&context, variant, own, self.profiled)
         })?;
         let mut report = Report { time: start.elapsed(), ..Report::default() };
         for part in parts {
@@ -109,6 +109,7 @@ fn on_threads<T: Send>(count: usize, work: impl Fn(usize) -> Result<T> + Sync) -
 
 fn run_on<'a>(
     context: &Context,
+    variant: &Variant,
     cases: impl Iterator<Item = &'a Case>,
     profiled: bool,
 ) -> Result<Report<'a>> {
@@ -122,12 +123,12 @@ fn run_on<'a>(
         // Timestamps could hide a missing barrier, so only the cases that need them have them.
         let outcome = if kernel.is_some() && !profiled {
             context.start_profiling().map_err(Failure::from).and_then(|()| {
-                let outcome = case.run(context);
+                let outcome = case.run(context, variant.replays);
                 let profile = context.stop_profiling().map(|profile| report.profiles.push(profile));
                 outcome.and(profile.map_err(Failure::from))
             })
         } else {
-            case.run(context)
+            case.run(context, variant.replays)
         };
         log::info!("{} took {:.1?}", case.name, start.elapsed());
         match outcome {

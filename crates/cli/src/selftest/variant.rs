@@ -10,6 +10,8 @@ pub struct Variant {
     pub configure: fn(ContextConfig) -> ContextConfig,
     /// Whether a case belongs here. One that would only repeat its `native` run does not.
     pub takes: fn(&Case) -> bool,
+    /// Whether each result is checked again from a graph, if the operator can be captured.
+    pub replays: bool,
     pub skip_reason: fn(&Adapter) -> Option<&'static str>,
 }
 
@@ -20,6 +22,7 @@ pub static VARIANTS: [Variant; 4] = [
         about: "the device as it is",
         configure: |config| config,
         takes: |_| true,
+        replays: false,
         skip_reason: |_| None,
     },
     Variant {
@@ -27,6 +30,7 @@ pub static VARIANTS: [Variant; 4] = [
         about: "no optional feature, and the least limits that Vulkan allows",
         configure: |config| config.disable(Features::all()).minimum_limits(true),
         takes: |case| !case.native_only,
+        replays: false,
         skip_reason: |_| None,
     },
     Variant {
@@ -34,6 +38,7 @@ pub static VARIANTS: [Variant; 4] = [
         about: "without cooperative matrices",
         configure: |config| config.disable(Features::COOPERATIVE_MATRIX),
         takes: |case| case.matrix_kernel.is_some(),
+        replays: false,
         skip_reason: |adapter| {
             let lacks = !adapter.features().contains(Features::COOPERATIVE_MATRIX);
             lacks.then_some("the device has no cooperative matrices to turn off")
@@ -41,10 +46,11 @@ pub static VARIANTS: [Variant; 4] = [
     },
     Variant {
         name: "split",
-        about: "grids cut into many dispatches",
+        about: "grids cut into many dispatches, directly and from a graph",
         // A few workgroups of the lightest kernels, and single ones of the others.
         configure: |config| config.work_limit(1 << 16),
         takes: |case| case.splits,
+        replays: true,
         skip_reason: |_| None,
     },
 ];

@@ -6,7 +6,8 @@ use crate::run::{Run, command, finish, selected_adapter, skip, trace_events, vki
 const COOPERATING: &str = "native/reduce/sum-f32,native/reduce/argmax-f16,native/softmax/f32,\
     native/layer-norm/f16,native/scan/sum-i32,\
     native/matmul/f32-nn-odd,native/matmul/f16-nt-aligned,\
-    native/matmul/f16-nn-odd,minimal/in-place/neighbours-u8";
+    native/matmul/f16-nn-odd,native/attention/f16-causal/67x131,\
+    native/conv/f16-last/3x3-forward,minimal/in-place/neighbours-u8";
 
 /// Every case that `filter` names either passed or was skipped. Returns how many were skipped.
 #[track_caller]

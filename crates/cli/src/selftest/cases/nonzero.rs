@@ -39,7 +39,7 @@ pub fn cases(table: &mut Table) {
         ("broadcast", mask(&[5, 1]).broadcast_to([5, 7])),
         ("rank-8", mask(&[2, 3, 1, 2, 5, 2, 7, 3])),
     ] {
-        add(table, &format!("shapes/{name}"), x).also_split(name == "transposed");
+        add(table, &format!("shapes/{name}"), x).waits().also_split(name == "transposed");
     }
     table.refuses(
         "capture",

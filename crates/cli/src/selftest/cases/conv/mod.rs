@@ -89,9 +89,11 @@ fn shapes(table: &mut Table, dtype: DType, order: Order) {
                 (BF16, Order::Last) => *name == "3x3" && method == Method::Forward,
                 _ => false,
             };
-            conv.add(table, &format!("{dtype}-{order}/{name}"), method, inputs)
-                .slow_in_software(!usual)
-                .also_split(*name == "groups-of-4");
+            let case = conv.add(table, &format!("{dtype}-{order}/{name}"), method, inputs);
+            case.slow_in_software(!usual).also_split(["groups-of-4", "3x3"].contains(name));
+            if (dtype, order, *name) == (F16, Order::Last, "3x3") {
+                case.on_matrix_units("conv_coopmat");
+            }
         }
         let strided = windows(&[7, 6], &[3]).stride(&[2, 1]).padding(&[1]);
         let each = [
