@@ -64,8 +64,9 @@ impl Tensor {
     /// the values `[.., key heads, keys, value width]`. Neighbouring heads share a key head if there
     /// are fewer of those, and the leading axes of keys and values broadcast to the queries'.
     ///
-    /// A query that sees no key gives zeros. If the queries are a view of
-    /// `[batch, queries, heads, width]`, the result lies in memory in that order too.
+    /// A query that sees no key gives zeros. The values of hidden keys have to be finite, so start a
+    /// cache as zeros. If the queries are a view of `[batch, queries, heads, width]`, the result
+    /// lies in memory in that order too.
     ///
     /// ```
     /// use vkiln::{Attention, Tensor};
