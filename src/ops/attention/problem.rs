@@ -116,7 +116,11 @@ fn with_four_axes(tensor: &Tensor, batch: &[usize]) -> Result<Tensor> {
         return tensor.reshape(shape);
     }
     shape[0] = whole;
-    tensor.broadcast_to([batch, last].concat())?.reshape(shape)
+    let repeated = [batch, last].concat();
+    check_shape(&repeated).map_err(|reason| {
+        Error::unsupported(NAME, format!("{tensor:?} has to be copied, but {reason}"))
+    })?;
+    tensor.broadcast_to(repeated)?.reshape(shape)
 }
 
 /// The strides of a tensor of four axes, with 0 along those of one element.

@@ -1,10 +1,10 @@
 //! Puts any two views into the form that the matmul kernels read, copying only if strides cannot.
 
 use super::{NAME, split_batch};
-use crate::Result;
 use crate::ops::product::Sizes;
 use crate::runtime::Context;
-use crate::tensor::{Dims, MAX_ELEMENTS, Tensor, collapse};
+use crate::tensor::{Dims, MAX_ELEMENTS, Tensor, check_shape, collapse};
+use crate::{Error, Result};
 
 /// One side of a product, as `[batch.., rows, depth]`.
 #[derive(Clone)]
@@ -71,6 +71,9 @@ impl Problem {
         if axes.len() > 2 {
             let flatten = |side: Side, rows| {
                 let shape: Dims = batch.iter().copied().chain([rows, k]).collect();
+                check_shape(&shape).map_err(|reason| {
+                    Error::unsupported(NAME, format!("a side has to be copied, but {reason}"))
+                })?;
                 side.tensor.broadcast_to(shape)?.reshape([batches, rows, k])
             };
             return Self::new(flatten(a, m)?, flatten(b, n)?, &[batches]);

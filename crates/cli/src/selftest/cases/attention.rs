@@ -290,4 +290,10 @@ fn refusals(table: &mut Table) {
         };
         table.refuses(name, inputs, operator, message);
     }
+    let crossed = |x: &Tensors| {
+        let keys = x[0].broadcast_to([2, 1, 1, 1 << 29, 1])?;
+        x[0].broadcast_to([2, 2, 1, 1, 1])?.attention(&keys, &keys, Attention::new())
+    };
+    let message = "attention: Tensor<f32>[2, 1, 1, 536870912, 1] has to be copied";
+    table.refuses("copy-too-large", [random(F32, [1])], crossed, message);
 }

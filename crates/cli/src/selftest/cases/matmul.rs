@@ -98,6 +98,10 @@ pub fn cases(table: &mut Table) {
     for (name, inputs, message) in refusals {
         table.refuses(name, inputs, |x| x[0].matmul(&x[1]), message);
     }
+    let crossed = |x: &Tensors| x[0].matmul(&x[1].broadcast_to([8192, 1, 1024, 1])?);
+    let inputs = [random(F16, [16, 1, 16, 1, 1024]), random(F16, [1024, 1])];
+    let message = "matmul: a side has to be copied, but [16, 8192, 16, 1, 1024] is past the limit";
+    table.refuses("copy-too-large", inputs, crossed, message);
 }
 
 /// Every tile and kernel. Large tiles compile slowly, so a software device runs only one layout.
