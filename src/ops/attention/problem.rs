@@ -131,7 +131,7 @@ pub(super) fn strides<const N: usize>(tensor: &Tensor) -> [u32; N] {
 /// Whether each row starts on a whole run of `width` elements.
 fn starts_aligned(tensor: &Tensor, width: usize) -> bool {
     tensor.is_aligned(width)
-        && strides::<3>(tensor).iter().all(|&stride| stride as usize % width == 0)
+        && strides::<3>(tensor).iter().all(|&stride| (stride as usize).is_multiple_of(width))
 }
 
 impl Problem {

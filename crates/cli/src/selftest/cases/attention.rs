@@ -226,7 +226,8 @@ fn forms(table: &mut Table, dtype: DType) {
         add(table, name, qkv(dtype, [1, 1], [queries, 70], widths), PLAIN)
             .slow_in_software(dtype == F16);
     }
-    let views: [(&str, fn(Input) -> Input); 5] = [
+    type View = fn(Input) -> Input;
+    let views: [(&str, View); 5] = [
         ("tokens-first", |input| input.stored_as(&[0, 2, 1, 3])),
         ("nan-in-padding", |input| input.sliced(8)),
         ("offset-1", Input::unaligned),
