@@ -113,7 +113,7 @@ pub enum Error {
     #[error(transparent)]
     Other(Arc<dyn std::error::Error + Send + Sync>),
 
-    /// A file could not be written.
+    /// A file could not be read or written.
     #[error("{}: {cause}", path.display())]
     #[non_exhaustive]
     Io {

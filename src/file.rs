@@ -15,15 +15,29 @@ pub(crate) fn read_at_most(path: &Path, limit: u64) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
+/// The bytes of a plain file. A device or a pipe might never end.
+#[cfg(feature = "engine")]
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    let bytes = path.metadata().and_then(|file| match file.is_file() {
+        true => std::fs::read(path),
+        false => Err(io::Error::other("it is not a plain file")),
+    });
+    bytes.map_err(|e| Error::Io { path: path.to_owned(), cause: Arc::new(e) })
+}
+
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
 /// Writes a temporary file beside `path` and renames it into place.
 pub(crate) fn write_atomically(
     path: &Path,
     contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
     let write = || {
-        let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // `make_in` keeps the permissions that any new file gets; temporary files are private.
-        let file = tempfile::Builder::new().make_in(folder, |p| std::fs::File::create_new(p))?;
+        let file =
+            tempfile::Builder::new().make_in(folder_of(path), |p| std::fs::File::create_new(p))?;
         let mut writer = BufWriter::new(file);
         contents(&mut writer)?;
         writer.into_inner()?.persist(path)?;

@@ -146,6 +146,13 @@ impl Array {
     }
 }
 
+/// Turns little-endian elements into the host's order, or back.
+pub(crate) fn swap_little_endian(bytes: &mut [u8], dtype: DType) {
+    if cfg!(target_endian = "big") {
+        bytes.chunks_mut(dtype.size()).for_each(<[u8]>::reverse);
+    }
+}
+
 fn push_integer(bytes: &mut Vec<u8>, dtype: DType, item: i64) {
     match dtype.size() {
         8 => bytes.extend(item.to_ne_bytes()),

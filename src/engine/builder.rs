@@ -41,12 +41,14 @@ impl EngineBuilder {
 
     /// Builds the ONNX model in a file.
     pub fn build_file(&self, path: impl AsRef<Path>) -> Result<Engine> {
-        self.build_model(import::from_file(path.as_ref())?)
+        // The file's bytes go before the weights are copied again.
+        let imported = import::from_file(path.as_ref(), &crate::file::read(path.as_ref())?)?;
+        self.build_model(imported.accepted()?)
     }
 
     /// Builds the ONNX model in `bytes`.
     pub fn build_bytes(&self, bytes: &[u8]) -> Result<Engine> {
-        self.build_model(import::from_bytes(bytes, self.external_data.as_deref())?)
+        self.build_model(import::from_bytes(bytes, self.external_data.as_deref())?.accepted()?)
     }
 
     pub(super) fn device(&self) -> Result<Context> {

@@ -28,12 +28,14 @@ mod passes;
 mod port;
 #[cfg(test)]
 mod testing;
+mod validate;
 mod value;
 
 use std::fmt;
 
 pub use builder::EngineBuilder;
 pub use execution::{ExecutionContext, Outputs};
+pub use import::read_tensor;
 pub use port::{Dim, IoMode, Port};
 
 use crate::tensor::{DType, Dims};

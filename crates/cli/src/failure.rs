@@ -1,5 +1,7 @@
 //! Why a command failed, and the exit status that says so.
 
+use std::fmt::Display;
+use std::path::Path;
 use std::process::ExitCode;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -15,6 +17,11 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// `verb` is what could not be done to the file.
+    pub fn cannot(verb: &str, path: &Path, cause: impl Display) -> Self {
+        Self::Failed(format!("cannot {verb} {}: {cause}", path.display()))
+    }
+
     pub fn into_message(self) -> String {
         match self {
             Self::Usage(message) | Self::Failed(message) => message,

@@ -3,6 +3,7 @@
 
 mod bench;
 mod console;
+mod engine;
 mod failure;
 mod filter;
 mod info;
@@ -41,6 +42,8 @@ enum Command {
     Selftest(selftest::Arguments),
     /// Time the runtime and the operators
     Bench(bench::Arguments),
+    /// Run folders of ONNX test cases, and compare the results
+    Check(engine::check::Arguments),
 }
 
 /// The adapter that `--device` names. It is looked up late, so that wrong usage shows without one.
@@ -64,6 +67,7 @@ fn main() -> ExitCode {
         Command::Info(arguments) => info::run(&arguments, &device),
         Command::Selftest(arguments) => selftest::run(&arguments, &device),
         Command::Bench(arguments) => bench::run(&arguments, &device),
+        Command::Check(arguments) => engine::check::run(&arguments, &device),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

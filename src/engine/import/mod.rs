@@ -1,14 +1,131 @@
-//! Reads ONNX.
+//! Reads ONNX. Nothing in a file is trusted: no length, depth, name or path.
 
+mod external;
+mod function;
+mod graph;
+mod lacking;
+mod node;
+mod order;
+mod schema;
+mod tensor;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
 
 use super::model::Model;
-use crate::{Error, Result};
+use super::{ops, passes};
+use crate::{Context, Error, Result, Tensor};
+use external::External;
+use function::Functions;
+use graph::{Importer, Scope};
+use wire::Message;
 
-pub(super) fn from_file(_path: &Path) -> Result<Model> {
-    Err(Error::unsupported("reading ONNX", "there is no reader"))
+const NAME: &str = "reading ONNX";
+const LFS_HEADER: &[u8] = b"version https://git-lfs";
+const LFS_ADVICE: &str = "it is a Git LFS pointer, not the file itself: run `git lfs pull`";
+/// The bytes that functions and sparse tensors may expand to, beyond the model's own size.
+const ALLOWANCE: usize = 16 << 20;
+/// So many refusals of types are spelled out.
+const MAX_LISTED: usize = 10;
+
+fn invalid(reason: impl Into<String>) -> Error {
+    Error::invalid(NAME, reason)
 }
 
-pub(super) fn from_bytes(_bytes: &[u8], _folder: Option<&Path>) -> Result<Model> {
-    Err(Error::unsupported("reading ONNX", "there is no reader"))
+/// Says where in the model an error arose.
+fn within(place: impl Display, mut error: Error) -> Error {
+    if let Error::InvalidArgument { reason, .. } | Error::Unsupported { reason, .. } = &mut error {
+        *reason = format!("{place}: {reason}");
+    }
+    error
+}
+
+fn open(bytes: &[u8]) -> Result<Message<'_>> {
+    match bytes {
+        [] => Err(invalid("the file is empty")),
+        _ if bytes.starts_with(LFS_HEADER) => Err(invalid(LFS_ADVICE)),
+        _ => Message::new(bytes),
+    }
+}
+
+/// A model as it was read, which may not be one that can run.
+pub(super) struct Imported {
+    pub model: Model,
+    /// The types and opsets that are not supported. A value of such a type has none in the model.
+    pub refused: Vec<Error>,
+}
+
+impl Imported {
+    /// All that is not supported, operators too.
+    pub fn refusals(&mut self) -> Result<Vec<Error>> {
+        let mut refused = self.refused.clone();
+        match passes::refusals(&mut self.model) {
+            Ok(more) => refused.extend(more.into_iter().map(|refusal| refusal.1)),
+            Err(error) if refused.is_empty() => return Err(error),
+            // A value without a type has stopped the search, but names can still be looked up.
+            Err(_) => self.model.graph.for_each_node(&mut |node| {
+                if ops::find(&node.op).is_none() {
+                    refused.push(node.unsupported("the operator is unknown"));
+                }
+            }),
+        }
+        Ok(refused)
+    }
+
+    /// The model, unless it has a type or an opset that is not supported.
+    pub fn accepted(mut self) -> Result<Model> {
+        if self.refused.is_empty() {
+            return Ok(self.model);
+        }
+        self.refused.truncate(MAX_LISTED);
+        // A node's title begins with its operator, and one line for each operator is enough.
+        let mut named = std::collections::HashSet::new();
+        let lines = self.refusals()?.into_iter().map(|refusal| refusal.to_string());
+        let lines =
+            lines.filter(|line| named.insert(line.split(" (node").next().map(String::from)));
+        Err(Error::unsupported("the model is not supported", Vec::from_iter(lines).join("; ")))
+    }
+}
+
+fn read(bytes: &[u8], external: External) -> Result<Imported> {
+    let message = open(bytes)?;
+    let missing = |what| invalid(format!("the file is cut short, or no model: it has no {what}"));
+    let graph = message.message(schema::model::GRAPH)?.ok_or_else(|| missing("graph"))?;
+    let mut importer = Importer {
+        model: Model::default(),
+        external,
+        functions: Functions::of(message)?,
+        refused: Vec::new(),
+        lacking: BTreeMap::new(),
+        depth: 0,
+        allowance: ALLOWANCE + bytes.len(),
+    };
+    let opsets = importer.opsets(message, schema::model::OPSETS)?;
+    if opsets.is_empty() {
+        return Err(missing("opset"));
+    }
+    importer.model.graph = importer.graph(graph, &mut Scope { opsets, ..Scope::default() })?;
+    importer.refuse_lacking_types();
+    Ok(Imported { model: importer.model, refused: importer.refused })
+}
+
+/// `bytes` are those of the file at `path`.
+pub(super) fn from_file(path: &Path, bytes: &[u8]) -> Result<Imported> {
+    read(bytes, External::beside(path)).map_err(|error| within(path.display(), error))
+}
+
+pub(super) fn from_bytes(bytes: &[u8], folder: Option<&Path>) -> Result<Imported> {
+    read(bytes, External::in_folder(folder))
+}
+
+/// Reads a file that holds one ONNX `TensorProto`, as the `.pb` files of ONNX's test data do.
+pub fn read_tensor(context: &Context, path: impl AsRef<Path>) -> Result<Tensor> {
+    let path = path.as_ref();
+    let bytes = crate::file::read(path)?;
+    let array = open(&bytes)
+        .and_then(|message| tensor::dense(message, &mut External::beside(path)))
+        .and_then(|stored| stored.native().map_err(|lacking| Error::unsupported(NAME, lacking)));
+    array.map_err(|error| within(path.display(), error))?.upload(context)
 }

@@ -1,0 +1,3 @@
+//! The commands for ONNX models and plans.
+
+pub mod check;

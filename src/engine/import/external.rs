@@ -1,0 +1,108 @@
+//! Weights in files beside the model.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Component, Path, PathBuf};
+
+use super::schema::{entry, tensor};
+use super::wire::Message;
+use super::{LFS_ADVICE, LFS_HEADER, invalid};
+use crate::Result;
+
+/// Tied weights may share their bytes, but a small model may not ask for one file over and over.
+const MAX_READINGS: u64 = 4;
+
+#[derive(Default)]
+pub(super) struct External {
+    folder: Option<PathBuf>,
+    /// Where the model's file really is, if it is a link.
+    store: Option<PathBuf>,
+    /// The bytes read so far, by file.
+    taken: HashMap<PathBuf, u64>,
+}
+
+impl External {
+    pub fn in_folder(folder: Option<&Path>) -> Self {
+        Self { folder: folder.map(Path::to_owned), ..Self::default() }
+    }
+
+    pub fn beside(file: &Path) -> Self {
+        let store = file.canonicalize().ok().and_then(|real| Some(real.parent()?.to_owned()));
+        Self { store, ..Self::in_folder(Some(crate::file::folder_of(file))) }
+    }
+
+    /// The `len` bytes of a tensor.
+    pub fn read(&mut self, tensor: Message, len: u64) -> Result<Vec<u8>> {
+        let (mut location, mut offset, mut claimed) = ("", 0, len);
+        for pair in tensor.messages(tensor::EXTERNAL) {
+            let pair = pair?;
+            let (key, value) = (pair.text(entry::KEY)?, pair.text(entry::VALUE)?);
+            let bad = |_| invalid(format!("its external data has the {key} {value:?}"));
+            match key {
+                "location" => location = value,
+                "offset" => offset = value.parse().map_err(bad)?,
+                "length" => claimed = value.parse().map_err(bad)?,
+                _ => {}
+            }
+        }
+        // Some exporters write a length of 0 for one that follows from the shape.
+        if claimed != len && claimed != 0 {
+            return Err(invalid(format!("it takes {len} bytes, and its external data {claimed}")));
+        }
+        self.read_range(location, offset, len)
+            .map_err(|error| invalid(format!("its external data {location:?}: {error}")))
+    }
+
+    fn read_range(&mut self, location: &str, offset: u64, len: u64) -> io::Result<Vec<u8>> {
+        let path = self.resolve(Path::new(location))?;
+        let mut file = File::open(&path)?;
+        let size = file.metadata()?.len();
+        let mut start = [0; LFS_HEADER.len()];
+        if file.read_exact(&mut start).is_ok() && start == LFS_HEADER {
+            return Err(io::Error::other(LFS_ADVICE));
+        }
+        if offset.checked_add(len).is_none_or(|end| end > size) {
+            let reason = format!("it is cut short: {len} bytes at {offset} are past its {size}");
+            return Err(io::Error::other(reason));
+        }
+        let taken = self.taken.entry(path).or_default();
+        *taken += len;
+        if *taken > size.saturating_mul(MAX_READINGS) {
+            return Err(io::Error::other("too many tensors share the same bytes"));
+        }
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(usize::try_from(len).map_err(io::Error::other)?)?;
+        file.seek(SeekFrom::Start(offset))?;
+        file.take(len).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// The real path of a plain file that belongs to the model.
+    fn resolve(&self, location: &Path) -> io::Result<PathBuf> {
+        let outside = || io::Error::other("it lies outside the model's folder");
+        let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        if !location.components().all(descends) {
+            return Err(outside());
+        }
+        let unknown = "its folder is unknown: name it with `EngineBuilder::external_data`";
+        let folder = self.folder.as_ref().ok_or_else(|| io::Error::other(unknown))?;
+        let folder = folder.canonicalize()?;
+        let real = folder.join(location).canonicalize().map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => {
+                io::Error::other(format!("it is missing from {}", folder.display()))
+            }
+            _ => error,
+        })?;
+        // In Hugging Face's cache, the files under snapshots/ are links into blobs/ beside it.
+        let snapshots = folder.ancestors().find(|ancestor| ancestor.ends_with("snapshots"));
+        let blobs = snapshots.map(|snapshots| snapshots.with_file_name("blobs"));
+        let stores = [self.store.as_deref(), blobs.as_deref()];
+        if !real.starts_with(&folder) && !stores.iter().flatten().any(|&s| real.parent() == Some(s))
+        {
+            return Err(outside());
+        }
+        // Opening a pipe would block.
+        if real.is_file() { Ok(real) } else { Err(io::Error::other("it is not a plain file")) }
+    }
+}

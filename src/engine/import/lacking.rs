@@ -1,0 +1,48 @@
+//! Constants of types that vkiln lacks. Read as another type, they serve where that cannot show.
+
+use std::collections::BTreeSet;
+
+use super::graph::Importer;
+use crate::engine::model::{Node, onnx_type};
+use crate::tensor::DType;
+
+pub(super) struct Lacking {
+    /// Of the type.
+    pub name: String,
+    /// Whether the constant's array has just the values of the file.
+    pub exact: bool,
+}
+
+/// Whether `node` gives the same results with the converted constant as its first input.
+fn hides(node: &Node, lacking: &Lacking) -> bool {
+    match &*node.op {
+        "Shape" | "Size" => true,
+        "Cast" | "CastLike" if lacking.exact => true,
+        // An inexact constant has been rounded to `f32`, as this would round it.
+        "Cast" => matches!(node.int("to"), Ok(Some(to)) if onnx_type(to) == Ok(DType::F32)),
+        _ => false,
+    }
+}
+
+impl Importer<'_> {
+    /// Refuses each such constant whose type matters.
+    pub fn refuse_lacking_types(&mut self) {
+        let mut exposed = BTreeSet::from_iter(&self.model.graph.outputs);
+        self.model.graph.for_each_node(&mut |node| {
+            exposed.extend(node.subgraphs().flat_map(|graph| &graph.outputs));
+            for (index, id) in node.inputs.iter().enumerate() {
+                let Some((id, lacking)) = id.and_then(|id| self.lacking.get_key_value(&id)) else {
+                    continue;
+                };
+                if index > 0 || self.model[*id].constant.is_none() || !hides(node, lacking) {
+                    exposed.insert(id);
+                }
+            }
+        });
+        let refusals = exposed.into_iter().filter_map(|id| {
+            let what = format!("the constant {:?}", self.model[*id].name);
+            Some(crate::Error::unsupported(what, &self.lacking.get(id)?.name))
+        });
+        self.refused.extend(refusals);
+    }
+}
