@@ -193,6 +193,13 @@ impl Tensor {
         Self { storage: self.storage.clone(), dtype: self.dtype, layout }
     }
 
+    /// The same bytes as another type of the same size.
+    #[cfg(feature = "engine")]
+    pub(crate) fn with_dtype(&self, dtype: DType) -> Self {
+        assert_eq!(dtype.size(), self.dtype.size());
+        Self { dtype, ..self.clone() }
+    }
+
     /// Whether the two have each element in the same bytes.
     pub(crate) fn is_same_view(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.storage, &other.storage)

@@ -8,7 +8,7 @@ use crate::tensor::{Dims, broadcast_shapes};
 const MAX_ELEMENTS: usize = 1024;
 
 /// Whether the host may compute an array of this shape.
-fn is_small(shape: &[usize]) -> bool {
+pub(super) fn is_small(shape: &[usize]) -> bool {
     let len = shape.iter().try_fold(1usize, |len, &size| len.checked_mul(size));
     len.is_some_and(|len| len <= MAX_ELEMENTS)
 }
