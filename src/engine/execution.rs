@@ -51,7 +51,7 @@ enum Seen {
     /// The model waits for the device on its way, so it has to be walked each time.
     Uncapturable,
     Captured {
-        graph: Graph,
+        graph: Box<Graph>,
         inputs: Vec<Tensor>,
         outputs: Vec<Tensor>,
     },
@@ -258,7 +258,9 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
             Some((_, Seen::Once)) => {
                 let inputs = engine.blanks(&shapes)?;
                 match Graph::capture(&engine.context, || engine.walk(&inputs, &self.generators)) {
-                    Ok((graph, outputs)) => Seen::Captured { graph, inputs, outputs },
+                    Ok((graph, outputs)) => {
+                        Seen::Captured { graph: Box::new(graph), inputs, outputs }
+                    }
                     Err(error) => {
                         log::debug!("the model is not captured: {error}");
                         Seen::Uncapturable

@@ -45,7 +45,7 @@ impl Default for ContextConfig {
     fn default() -> Self {
         Self {
             submit_every: 16,
-            max_batch: 256,
+            max_batch: 512,
             batches_in_flight: 64,
             poll_time: Duration::from_millis(5),
             command_buffers: (32, 8),
@@ -65,7 +65,7 @@ impl Default for ContextConfig {
 
 impl ContextConfig {
     /// Submits after `operations` operations at first. In a long run of them, batches grow to save
-    /// host time, up to `at_most`. The defaults are 16 and 256.
+    /// host time, up to `at_most`. The defaults are 16 and 512.
     pub fn submit_every(self, operations: u32, at_most: u32) -> Self {
         Self { submit_every: operations, max_batch: at_most, ..self }
     }

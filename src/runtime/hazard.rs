@@ -22,7 +22,7 @@ pub(crate) type Stamps = SmallVec<[Stamp; 4]>;
 #[derive(Debug, Default)]
 pub(crate) struct History {
     write: Option<Stamp>,
-    reads: SmallVec<[Stamp; 2]>,
+    reads: Stamps,
     /// An image's layout after the operations so far.
     pub layout: ImageLayout,
 }

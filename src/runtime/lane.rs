@@ -50,6 +50,19 @@ struct State {
 
 type Histories<'a> = SmallVec<[MutexGuard<'a, History>; 6]>;
 
+/// Locks a mutex that nobody holds for long. Its own `lock` soon yields to the system, which costs
+/// far more than the wait.
+fn lock_briefly_held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    const SPINS: usize = 256;
+    for _ in 0..SPINS {
+        match mutex.try_lock() {
+            Some(guard) => return guard,
+            None => std::hint::spin_loop(),
+        }
+    }
+    mutex.lock()
+}
+
 impl Lane {
     pub fn new(core: &Core, index: usize, kind: QueueKind) -> Result<Self> {
         let queue = QueueLease::new(&core.device, kind);
@@ -149,7 +162,10 @@ impl Lane {
             let mut state = self.state.lock();
             state.batches.open(core)?;
             let mut histories = Histories::new();
-            operation.accesses.iter().for_each(|access| histories.push(access.history().lock()));
+            operation
+                .accesses
+                .iter()
+                .for_each(|access| histories.push(lock_briefly_held(access.history())));
             let (mut after, mut foreign) = (0, SmallVec::<[Stamp; 2]>::new());
             let mut follow = |stamp: Stamp| {
                 if stamp.lane == self.index {

@@ -198,13 +198,14 @@ fn launch(
     let [x, y, z] = sizes_by_axis(&spacing);
     let output_strides = [x, y, z, stride_of(0) as u32, stride_of(1) as u32];
     let output_down = stride_of(1) != 1;
-    let whole = |strides: &[u32]| start % 4 == 0 && strides.iter().all(|stride| stride % 4 == 0);
+    let whole =
+        |strides: &[u32]| start.is_multiple_of(4) && strides.iter().all(|stride| stride % 4 == 0);
     let output_vectors = match output_down {
         false => n % 4 == 0 && whole(&output_strides[..4]),
         true => {
             let shape = sweeps.map(|sweep| sweep.outputs)[..].into();
             let image = Layout { shape, strides: [0, 1, 2].map(spacing)[..].into(), offset: 0 };
-            image.is_contiguous() && pixels % 4 == 0 && whole(&output_strides[3..])
+            image.is_contiguous() && pixels.is_multiple_of(4) && whole(&output_strides[3..])
         }
     };
     let from_start = |tensor: &Tensor| {

@@ -76,7 +76,7 @@ impl Memory {
         let size = block_size(bytes).min(self.max_allocation);
         if kind == MemoryKind::Device {
             let ready = |block: &Block| {
-                let history = block.history.lock();
+                let history = block.history.0.lock();
                 core.have_finished(history.conflicts(true).filter(|s| s.lane != lane.index))
             };
             let will_do = |_: &Block, of_size| of_size >= BLOCKS_AWAITING_OTHER_STREAMS;
@@ -103,7 +103,7 @@ impl Memory {
         Ok(Box::new(Block {
             raw,
             kind,
-            history: Mutex::default(),
+            history: Default::default(),
             _reservation: Some(reservation),
         }))
     }

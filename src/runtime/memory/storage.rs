@@ -12,11 +12,17 @@ use crate::runtime::hazard::{History, Stamps};
 use crate::runtime::{Context, current};
 use crate::vk::{MemoryKind, RawBuffer};
 
+/// A value on cache lines of its own. Threads that share an input all write its history, which
+/// would otherwise take the buffer's address out of each other's caches.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Apart<T>(pub T);
+
 /// A buffer that outlives its owners.
 pub(crate) struct Block {
     pub raw: RawBuffer,
     pub kind: MemoryKind,
-    pub history: Mutex<History>,
+    pub history: Apart<Mutex<History>>,
     /// A foreign buffer has none.
     pub _reservation: Option<Reservation>,
 }
@@ -24,7 +30,7 @@ pub(crate) struct Block {
 impl Block {
     /// The operations that may still use the block.
     pub fn users(&self) -> Stamps {
-        self.history.lock().conflicts(true).collect()
+        self.history.0.lock().conflicts(true).collect()
     }
 }
 
@@ -80,7 +86,7 @@ impl Storage {
     /// Someone else's buffer, from byte `start`.
     pub fn foreign(context: &Context, raw: RawBuffer, start: u64) -> Arc<Self> {
         let block =
-            Block { raw, kind: MemoryKind::Device, history: Mutex::default(), _reservation: None };
+            Block { raw, kind: MemoryKind::Device, history: Apart::default(), _reservation: None };
         Arc::new(Self { context: context.clone(), block: Some(Box::new(block)), home: 0, start })
     }
 
@@ -101,7 +107,7 @@ impl Storage {
     }
 
     pub fn history(&self) -> &Mutex<History> {
-        &self.block().history
+        &self.block().history.0
     }
 
     /// `len` of the owner's bytes, from `offset`.
