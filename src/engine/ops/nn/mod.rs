@@ -1,5 +1,49 @@
-//! nn operators.
+//! The layers of neural networks: products, convolutions, pooling, norms and attention.
+
+mod conv;
+mod norm;
+mod pool;
+mod product;
+mod windows;
+
+#[allow(unused_imports)]
+pub(in crate::engine::ops) use conv::convolve;
 
 use super::Operator;
+use crate::engine::model::{Model, Node};
+use crate::tensor::DType;
+use crate::{Expr, Result, Tensor};
 
-pub(super) const TABLES: &[&[Operator]] = &[];
+pub(super) const TABLES: &[&[Operator]] = &[product::TABLE, conv::TABLE, pool::TABLE, norm::TABLE];
+
+const NO_INTEGERS: &str = "Integers";
+
+/// Refuses a node whose first input is not of floats.
+fn floats_only(node: &Node, model: &Model) -> Result<()> {
+    match node.input(0).and_then(|id| model[id].dtype) {
+        Some(dtype) if !dtype.is_float() => Err(node.unsupported(format!("the type {dtype}"))),
+        _ => Ok(()),
+    }
+}
+
+/// An attribute's value as a size, from `least` to the most that an axis can have.
+fn size(node: &Node, name: &str, value: i64, least: i64) -> Result<usize> {
+    if (least..=i32::MAX.into()).contains(&value) {
+        return Ok(value as usize);
+    }
+    Err(node.invalid(format!("{name} must be from {least} to {}, and is {value}", i32::MAX)))
+}
+
+/// An attribute that counts something, of which there is at least one.
+fn count(node: &Node, name: &str, default: Option<i64>) -> Result<usize> {
+    let value = node.int(name)?.or(default).map_or_else(|| node.required(name, Node::int), Ok)?;
+    size(node, name, value, 1)
+}
+
+/// `tensor` as `f32`, for steps whose results would overflow `f16` or lose too much in it.
+fn wide(tensor: &Tensor) -> Expr {
+    match tensor.dtype() {
+        DType::F32 => tensor.expr(),
+        _ => tensor.expr().cast(DType::F32),
+    }
+}
