@@ -8,6 +8,8 @@ mod tensor;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+pub(super) use tensor::note_empty_outputs;
+
 use super::call::{Call, Outputs};
 use super::model::{Model, Node};
 use crate::Result;

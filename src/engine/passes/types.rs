@@ -2,6 +2,7 @@
 
 use crate::engine::model::{Graph, Model, Node};
 use crate::engine::ops::{self, Type};
+use crate::tensor::DType;
 use crate::{Error, Result};
 
 /// So many refusals are spelled out. The operators of the rest are still named.
@@ -45,9 +46,12 @@ fn type_graph(
     for node in &mut graph.nodes {
         type_subgraph_inputs(node, model);
         node.subgraphs_mut().try_for_each(|graph| type_graph(graph, model, refused))?;
+        ops::note_empty_outputs(node, model);
         node.schedule.operator = ops::find(&node.op);
         // After a refusal, a node may read a value of no known type.
-        let typed = node.inputs.iter().flatten().all(|&id| model[id].dtype.is_some());
+        let results = node.subgraphs().flat_map(|graph| &graph.outputs);
+        let typed =
+            node.inputs.iter().flatten().chain(results).all(|&id| model[id].dtype.is_some());
         match type_node(node, model) {
             Err(error @ Error::Unsupported { .. }) => refused.push((node.op.clone(), error)),
             Err(error) if typed || refused.is_empty() => return Err(error),
@@ -60,6 +64,11 @@ fn type_graph(
 /// A subgraph need not declare its inputs' types, which are those of the node's last inputs.
 fn type_subgraph_inputs(node: &Node, model: &mut Model) {
     for graph in node.subgraphs() {
+        // A Loop may leave out its count and its condition, which its body still gets.
+        let fixed = if node.op == "Loop" { &[DType::I64, DType::Bool][..] } else { &[] };
+        for (&inner, &dtype) in graph.inputs.iter().zip(fixed) {
+            model[inner].dtype.get_or_insert(dtype);
+        }
         for (&inner, outer) in graph.inputs.iter().rev().zip(node.inputs.iter().rev()) {
             model[inner].dtype = model[inner].dtype.or(outer.and_then(|id| model[id].dtype));
         }

@@ -2,6 +2,7 @@
 
 use crate::Result;
 use crate::engine::call::Call;
+use crate::engine::model::Node;
 use crate::tensor::{Dims, MAX_RANK, check_shape};
 
 /// A list of integers that was the attribute `name` until the opset `since` made it an input.
@@ -82,4 +83,11 @@ pub(super) fn check_count(call: &Call, name: &str, found: usize, wanted: usize) 
         return Ok(());
     }
     Err(call.node.invalid(format!("{name:?} has {found} entries, and needs {wanted}")))
+}
+
+/// The meaning of the text attribute `name`. The default is the first of `choices`.
+pub(super) fn choice<T: Copy>(node: &Node, name: &str, choices: &[(&str, T)]) -> Result<T> {
+    let text = node.text(name)?.unwrap_or(choices[0].0);
+    let found = choices.iter().find(|choice| choice.0 == text).map(|choice| choice.1);
+    found.ok_or_else(|| node.unsupported(format!("the {name} {text:?}")))
 }

@@ -131,3 +131,23 @@ pub(super) fn joined(call: &Call, parts: &[&Value], axis: usize) -> Result<Value
     let tensors = parts.iter().map(|part| call.run.tensor(part)).collect::<Result<Vec<_>>>()?;
     Ok(Tensor::concat(&tensors, axis as isize)?.into())
 }
+
+/// The slices of `data` at `indices`, whose shape takes the place of `axis`.
+pub(super) fn gathered(call: &Call, data: &Value, axis: usize, indices: &Value) -> Result<Value> {
+    let (old, len) = (data.shape(), data.shape()[axis] as i64);
+    if let Some(indices) = small(indices).filter(|array| !array.dtype().is_float()) {
+        let within = |index: i64| match (-len..len).contains(&index) {
+            true => Ok(index.rem_euclid(len) as usize),
+            false => Err(call.node.invalid(format!("axis {axis} of {old:?} has no index {index}"))),
+        };
+        let shape = [&old[..axis], indices.shape(), &old[axis + 1..]].concat();
+        match (&indices.ints().map(within).collect::<Result<Vec<_>>>()?[..], data.known()) {
+            (&[index], _) => return reshaped(call, &selected(call, data, axis, index)?, &shape),
+            (indices, Some(array)) if is_small(&shape) => {
+                return Ok(taken(array, axis, indices)?.reshaped(&shape)?.into());
+            }
+            _ => {}
+        }
+    }
+    Ok(call.run.tensor(data)?.gather(axis as isize, &call.run.tensor(indices)?)?.into())
+}

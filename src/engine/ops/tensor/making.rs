@@ -7,13 +7,14 @@ use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node, onnx_type};
 use crate::engine::ops::{Operator, Type};
-use crate::tensor::DType;
+use crate::tensor::{DType, Dims};
 use crate::{Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("ConstantOfShape", constant_of_shape)
         .types(&[Type::Rule(|node, _, _| Ok(filling(node)?.dtype()))]),
     Operator::new("Range", range),
+    Operator::new("OneHot", one_hot).types(&[Type::Input(2)]),
     Operator::new("EyeLike", eye_like).types(&[Type::Rule(eye_type)]),
 ];
 
@@ -73,4 +74,26 @@ fn eye_like(call: &Call) -> Result<Outputs> {
     let diagonal = call.node.int("k")?.unwrap_or(0) as isize;
     let ones = Tensor::full_as(call.run.context, [], 1, dtype)?.broadcast_to(shape)?;
     one(ones.triu(diagonal)?.tril(diagonal)?)
+}
+
+/// The `i64` from 0 to `len`, along `axis` of `rank` axes.
+pub(super) fn positions(call: &Call, len: usize, axis: usize, rank: usize) -> Result<Tensor> {
+    let end = i64::try_from(len).unwrap_or(i64::MAX);
+    along(&Tensor::arange(call.run.context, 0, end, 1, DType::I64)?, axis, rank)
+}
+
+/// The elements of `tensor` along `axis` of `rank` axes.
+pub(super) fn along(tensor: &Tensor, axis: usize, rank: usize) -> Result<Tensor> {
+    tensor.reshape(Dims::from_iter((0..rank).map(|i| if i == axis { tensor.len() } else { 1 })))
+}
+
+fn one_hot(call: &Call) -> Result<Outputs> {
+    let rank = call.shape(0)?.len() + 1;
+    let axis = call.axis(call.node.int("axis")?.unwrap_or(-1), rank)?;
+    let depth = arguments::present(call, "depth", arguments::int(call, 1)?)?;
+    let classes = positions(call, arguments::sizes(call, &[depth])?[0], axis, rank)?;
+    let indices = call.tensor(0)?.unsqueeze(axis as isize)?.expr().cast(DType::I64);
+    let indices = indices.where_else(indices.ge(0), indices.add(depth));
+    let values = call.tensor(2)?.reshape([2])?;
+    one(indices.eq(&classes).select(&values.slice(0, 1..)?, &values.slice(0, ..1)?).eval()?)
 }

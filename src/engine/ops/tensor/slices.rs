@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::arguments::{self, check_count, listed, present};
-use super::host::{is_small, joined, narrow, reshaped, selected, small, taken, viewed};
+use super::host::{gathered, is_small, joined, narrow, small, taken, viewed};
+use super::shapes::expanded;
 use crate::Result;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::ops::Operator;
@@ -100,25 +101,7 @@ fn concat(call: &Call) -> Result<Outputs> {
 }
 
 fn gather(call: &Call) -> Result<Outputs> {
-    let (data, axis) = (call.value(0)?, arguments::axis(call, 0)?);
-    let (old, len) = (data.shape(), data.shape()[axis] as i64);
-    if let Some(indices) = small(call.value(1)?).filter(|array| !array.dtype().is_float()) {
-        let within = |index: i64| match (-len..len).contains(&index) {
-            true => Ok(index.rem_euclid(len) as usize),
-            false => Err(call.node.invalid(format!("axis {axis} of {old:?} has no index {index}"))),
-        };
-        let shape = [&old[..axis], indices.shape(), &old[axis + 1..]].concat();
-        match (&indices.ints().map(within).collect::<Result<Vec<_>>>()?[..], data.known()) {
-            (&[index], _) => {
-                return one(reshaped(call, &selected(call, data, axis, index)?, &shape)?);
-            }
-            (indices, Some(array)) if is_small(&shape) => {
-                return one(taken(array, axis, indices)?.reshaped(&shape)?);
-            }
-            _ => {}
-        }
-    }
-    one(call.tensor(0)?.gather(axis as isize, &call.tensor(1)?)?)
+    one(gathered(call, call.value(0)?, arguments::axis(call, 0)?, call.value(1)?)?)
 }
 
 fn tile(call: &Call) -> Result<Outputs> {
@@ -126,7 +109,7 @@ fn tile(call: &Call) -> Result<Outputs> {
     check_count(call, "repeats", repeats.len(), old.len())?;
     let shape = Dims::from_iter(old.iter().zip(&repeats).map(|(a, &b)| a.saturating_mul(b)));
     if old.iter().zip(&repeats).all(|(&size, &times)| size == 1 || times == 1) {
-        return one(super::shapes::expanded(call, call.value(0)?, &shape)?);
+        return one(expanded(call, call.value(0)?, &shape)?);
     }
     match small(call.value(0)?).filter(|_| is_small(&shape) && !shape.contains(&0)) {
         Some(array) => one((0..old.len()).try_fold(array.clone(), |array, axis| {

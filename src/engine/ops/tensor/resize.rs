@@ -1,0 +1,161 @@
+//! Resize, and Upsample, which it replaced.
+
+use super::arguments::{self, check_count, choice, present};
+use crate::engine::call::{Call, Outputs, one};
+use crate::engine::model::{Model, Node};
+use crate::engine::ops::Operator;
+use crate::tensor::Dims;
+use crate::{Coordinates, Resize, Result, Rounding};
+
+pub(super) const TABLE: &[Operator] = &[
+    Operator::new("Resize", resize).limited(
+        "no `tf_crop_and_resize`; `tf_half_pixel_for_nn` only with `floor`; integers only `nearest`",
+        check,
+    ),
+    Operator::new("Upsample", resize).limited("integers only `nearest`", check),
+];
+
+/// The largest denominator that a scale is taken to have been rounded from.
+const MAX_DENOMINATOR: u32 = 4096;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Nearest,
+    Linear,
+    Cubic,
+}
+
+#[derive(Clone, Copy)]
+enum Aspect {
+    Stretch,
+    NotLarger,
+    NotSmaller,
+}
+
+fn mode(node: &Node) -> Result<Mode> {
+    use Mode::{Cubic, Linear, Nearest};
+    let modes = [("nearest", Nearest), ("linear", Linear), ("bilinear", Linear), ("cubic", Cubic)];
+    choice(node, "mode", &modes)
+}
+
+fn aspect(node: &Node) -> Result<Aspect> {
+    use Aspect::{NotLarger, NotSmaller, Stretch};
+    let policies = [("stretch", Stretch), ("not_larger", NotLarger), ("not_smaller", NotSmaller)];
+    choice(node, "keep_aspect_ratio_policy", &policies)
+}
+
+/// Whether the node is from before there was a choice of coordinates and rounding.
+fn is_old(node: &Node) -> bool {
+    node.op == "Upsample" || node.opset < 11
+}
+
+fn placing(node: &Node) -> Result<(Coordinates, Rounding)> {
+    const NAME: &str = "coordinate_transformation_mode";
+    if is_old(node) {
+        return Ok((Coordinates::Asymmetric, Rounding::Floor));
+    }
+    let roundings = [
+        ("round_prefer_floor", Rounding::HalfDown),
+        ("round_prefer_ceil", Rounding::HalfUp),
+        ("floor", Rounding::Floor),
+        ("ceil", Rounding::Ceil),
+    ];
+    let rounding = choice(node, "nearest_mode", &roundings)?;
+    let floors = (mode(node)?, rounding) == (Mode::Nearest, Rounding::Floor);
+    if floors && node.text(NAME)? == Some("tf_half_pixel_for_nn") {
+        // Its places are greater by a half.
+        return Ok((Coordinates::HalfPixel, Rounding::HalfUp));
+    }
+    let coordinates = [
+        ("half_pixel", Coordinates::HalfPixel),
+        ("half_pixel_symmetric", Coordinates::HalfPixelSymmetric),
+        ("pytorch_half_pixel", Coordinates::PytorchHalfPixel),
+        ("align_corners", Coordinates::AlignCorners),
+        ("asymmetric", Coordinates::Asymmetric),
+    ];
+    Ok((choice(node, NAME, &coordinates)?, rounding))
+}
+
+fn check(node: &Node, model: &Model) -> Result<()> {
+    placing(node).and(aspect(node))?;
+    match node.input(0).and_then(|id| model[id].dtype) {
+        Some(dtype) if mode(node)? != Mode::Nearest && !dtype.is_float() => {
+            Err(node.unsupported(format!("interpolating {dtype}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The fraction that a model's author meant by a scale. The `f32` for 1/3 is a little too large,
+/// and exact arithmetic on it would pick other elements than `f32` arithmetic does.
+fn meant(scale: f32) -> (f64, f64) {
+    let fraction = |below: u32| ((f64::from(scale) * f64::from(below)).round(), f64::from(below));
+    let mut fractions = (1..=MAX_DENOMINATOR).map(fraction);
+    fractions.find(|(above, below)| (above / below) as f32 == scale).unwrap_or((scale.into(), 1.0))
+}
+
+fn given_scales(call: &Call, count: usize) -> Result<Option<Vec<f32>>> {
+    let input = if is_old(call.node) { 1 } else { 2 };
+    if let Some(scales) = call.node.floats("scales")? {
+        return check_count(call, "scales", scales.len(), count).map(|()| Some(scales.into()));
+    }
+    if !call.has(input) || call.shape(input)?.contains(&0) {
+        return Ok(None);
+    }
+    check_count(call, "scales", call.shape(input)?.iter().product(), count)?;
+    Ok(Some(call.array(input)?.floats().map(|scale| scale as f32).collect()))
+}
+
+/// The result's shape, and the scales unless they are the ratios of the sizes.
+fn extents(call: &Call) -> Result<(Dims, Option<Vec<f64>>)> {
+    let old = call.shape(0)?;
+    let axes = arguments::axes(call, call.node.ints("axes")?, old.len())?;
+    let (mut shape, mut scales) = (Dims::from(old), vec![1.0; old.len()]);
+    if let Some(given) = given_scales(call, axes.len())? {
+        for (&axis, (above, below)) in axes.iter().zip(given.into_iter().map(meant)) {
+            (shape[axis], scales[axis]) =
+                ((old[axis] as f64 * above / below) as usize, above / below);
+        }
+        return Ok((shape, Some(scales)));
+    }
+    let sizes = arguments::sizes(call, &present(call, "scales", arguments::ints(call, 3)?)?)?;
+    check_count(call, "sizes", sizes.len(), axes.len())?;
+    axes.iter().zip(sizes).for_each(|(&axis, size)| shape[axis] = size);
+    let ratios = axes.iter().map(|&axis| shape[axis] as f64 / old[axis] as f64);
+    let common = match aspect(call.node)? {
+        Aspect::Stretch => return Ok((shape, None)),
+        Aspect::NotLarger => ratios.fold(f64::INFINITY, f64::min),
+        Aspect::NotSmaller => ratios.fold(0.0, f64::max),
+    };
+    for &axis in &axes {
+        (shape[axis], scales[axis]) = ((old[axis] as f64 * common).round() as usize, common);
+    }
+    Ok((shape, Some(scales)))
+}
+
+fn resize(call: &Call) -> Result<Outputs> {
+    let (node, mut data, (shape, mut scales)) = (call.node, call.tensor(0)?, extents(call)?);
+    let (mode, (coordinates, rounding)) = (mode(node)?, placing(node)?);
+    if let Some(scales) = &mut scales
+        && is_old(node)
+        && mode == Mode::Nearest
+        && scales.iter().any(|&scale| scale < 1.0)
+    {
+        // Along the axes that shrink, the old form rounds up.
+        let smaller = Dims::from_iter(shape.iter().zip(data.shape()).map(|(&a, &b)| a.min(b)));
+        let shrink = Resize::to(smaller).scales(Vec::from_iter(scales.iter().map(|s| s.min(1.0))));
+        data = data.resize(&shrink.coordinates(coordinates).nearest(Rounding::Ceil))?;
+        scales.iter_mut().for_each(|scale| *scale = scale.clamp(1.0, f64::MAX));
+    }
+    let options = scales.into_iter().fold(Resize::to(shape), Resize::scales);
+    let options = match mode {
+        Mode::Nearest => options.nearest(rounding),
+        Mode::Linear => options.linear(),
+        Mode::Cubic => options.cubic(node.float("cubic_coeff_a")?.unwrap_or(-0.75)),
+    };
+    let options = options
+        .coordinates(coordinates)
+        .exclude_outside(node.flag("exclude_outside", false)?)
+        .antialias(node.flag("antialias", false)?);
+    one(data.resize(&options)?)
+}
