@@ -1,12 +1,15 @@
-//! From ONNX to an engine.
+//! From ONNX or a plan to an engine.
 
 use std::path::{Path, PathBuf};
 
 use super::model::Model;
-use super::{Engine, import, passes};
+use super::{Engine, import, passes, plan};
 use crate::{Context, Result};
 
-/// Builds an [`Engine`] from an ONNX model of opset 7 or later.
+/// Builds an [`Engine`] from an ONNX model of opset 7 or later, or loads one from a plan.
+///
+/// A file is not trusted: one that is damaged gives an error that names the cause. Subgraphs may lie
+/// 16 deep, and external data has to lie in the model's folder.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct EngineBuilder {
@@ -24,6 +27,7 @@ impl EngineBuilder {
 
     /// Keeps the model's `f32` weights and activations in `f16`, where matrix units can multiply
     /// them. Sums are still made in `f32`, and the inputs and outputs keep their types.
+    /// A plan stays as it was built.
     pub fn f16(self, on: bool) -> Self {
         Self { f16: on, ..self }
     }
@@ -41,14 +45,49 @@ impl EngineBuilder {
 
     /// Builds the ONNX model in a file.
     pub fn build_file(&self, path: impl AsRef<Path>) -> Result<Engine> {
-        // The file's bytes go before the weights are copied again.
-        let imported = import::from_file(path.as_ref(), &crate::file::read(path.as_ref())?)?;
-        self.build_model(imported.accepted()?)
+        self.build_contents(path.as_ref(), crate::file::read(path.as_ref())?)
     }
 
     /// Builds the ONNX model in `bytes`.
     pub fn build_bytes(&self, bytes: &[u8]) -> Result<Engine> {
         self.build_model(import::from_bytes(bytes, self.external_data.as_deref())?.accepted()?)
+    }
+
+    /// Loads the plan in a file, which [`Engine::save`] wrote.
+    pub fn load_file(&self, path: impl AsRef<Path>) -> Result<Engine> {
+        self.load_contents(path.as_ref(), crate::file::read(path.as_ref())?)
+    }
+
+    /// Loads the plan in `bytes`, which [`Engine::to_plan`] gave.
+    pub fn load_bytes(&self, bytes: &[u8]) -> Result<Engine> {
+        self.load_model(plan::read(bytes)?)
+    }
+
+    /// Loads a plan or builds an ONNX model, whichever the file holds.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Engine> {
+        let (path, bytes) = (path.as_ref(), crate::file::read(path.as_ref())?);
+        match plan::is_plan(&bytes) {
+            true => self.load_contents(path, bytes),
+            false => self.build_contents(path, bytes),
+        }
+    }
+
+    // These two drop the file's bytes before the weights are copied again.
+    fn build_contents(&self, path: &Path, bytes: Vec<u8>) -> Result<Engine> {
+        let imported = import::from_file(path, &bytes)?;
+        drop(bytes);
+        self.build_model(imported.accepted()?)
+    }
+
+    fn load_contents(&self, path: &Path, bytes: Vec<u8>) -> Result<Engine> {
+        let model = plan::read_file(path, &bytes)?;
+        drop(bytes);
+        self.load_model(model)
+    }
+
+    fn load_model(&self, mut model: Model) -> Result<Engine> {
+        passes::infer_types(&mut model)?;
+        Engine::new(model, self.device()?, self.memory_limit)
     }
 
     pub(super) fn device(&self) -> Result<Context> {

@@ -25,7 +25,9 @@ mod import;
 mod model;
 mod ops;
 mod passes;
+mod plan;
 mod port;
+mod summary;
 #[cfg(test)]
 mod testing;
 mod validate;
@@ -37,6 +39,7 @@ pub use builder::EngineBuilder;
 pub use execution::{ExecutionContext, Outputs};
 pub use import::read_tensor;
 pub use port::{Dim, IoMode, Port};
+pub use summary::{Summary, inspect};
 
 use crate::tensor::{DType, Dims};
 use crate::{Context, Error, Result};

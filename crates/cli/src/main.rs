@@ -5,8 +5,10 @@ mod bench;
 mod console;
 mod engine;
 mod failure;
+mod file;
 mod filter;
 mod info;
+mod npy;
 mod profiling;
 mod selftest;
 
@@ -17,7 +19,7 @@ use vkiln::Adapter;
 
 use failure::{Failure, Result};
 
-/// Inspect, test and measure the Vulkan devices that vkiln computes on.
+/// Run ONNX models on Vulkan devices, and inspect, test and measure those devices.
 #[derive(Parser)]
 #[command(name = "vkiln", version, after_help = ENVIRONMENT)]
 struct Arguments {
@@ -42,6 +44,12 @@ enum Command {
     Selftest(selftest::Arguments),
     /// Time the runtime and the operators
     Bench(bench::Arguments),
+    /// Run an ONNX model or a plan, and time it
+    Run(engine::run::Arguments),
+    /// Optimise an ONNX model, and save it as a plan
+    Build(engine::build::Arguments),
+    /// List a model's inputs, outputs and operators, and what is not supported
+    Inspect(engine::inspect::Arguments),
     /// Run folders of ONNX test cases, and compare the results
     Check(engine::check::Arguments),
 }
@@ -67,6 +75,9 @@ fn main() -> ExitCode {
         Command::Info(arguments) => info::run(&arguments, &device),
         Command::Selftest(arguments) => selftest::run(&arguments, &device),
         Command::Bench(arguments) => bench::run(&arguments, &device),
+        Command::Run(arguments) => engine::run::run(&arguments, &device),
+        Command::Build(arguments) => engine::build::run(&arguments, &device),
+        Command::Inspect(arguments) => engine::inspect::run(&arguments),
         Command::Check(arguments) => engine::check::run(&arguments, &device),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

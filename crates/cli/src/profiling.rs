@@ -1,12 +1,13 @@
 //! `--profile` and `--trace`.
 
-use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use vkiln::Profile;
 
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
+use crate::file;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,28 +27,17 @@ impl Options {
 
     /// Fails now, and not after the work, if the trace has nowhere to go.
     pub fn check(&self) -> Result<()> {
-        self.trace.as_deref().map_or(Ok(()), |path| {
-            let probe = tempfile::tempfile_in(folder_of(path));
-            probe.map(drop).map_err(|error| cannot_write(path, &error))
-        })
+        self.trace.as_deref().map_or(Ok(()), file::check_writable)
     }
 
     /// Writes the trace if one was asked for, with each titled profile as a process of its own.
     pub fn save_trace(&self, profiles: &[(String, Profile)]) -> Result<()> {
         let Some(path) = &self.trace else { return Ok(()) };
-        write_trace(path, profiles).map_err(|error| cannot_write(path, &error))
+        file::write(path, |file| write_trace(file, profiles))
     }
 }
 
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-fn cannot_write(path: &Path, error: &std::io::Error) -> Failure {
-    Failure::Failed(format!("cannot write {}: {error}", path.display()))
-}
-
-fn write_trace(path: &Path, profiles: &[(String, Profile)]) -> std::io::Result<()> {
+fn write_trace(file: &mut dyn Write, profiles: &[(String, Profile)]) -> std::io::Result<()> {
     let mut events = Vec::new();
     for (process, (title, profile)) in profiles.iter().enumerate() {
         let mut trace: Value = serde_json::from_str(&profile.to_chrome_trace())?;
@@ -59,14 +49,5 @@ fn write_trace(path: &Path, profiles: &[(String, Profile)]) -> std::io::Result<(
             events.push(event.take());
         }
     }
-    // A rename makes the file appear whole or not at all. `create_new` gives it the usual
-    // permissions.
-    let mut file = tempfile::Builder::new()
-        .make_in(folder_of(path), |path| std::fs::File::create_new(path))?;
-    let mut writer = BufWriter::new(&mut file);
-    serde_json::to_writer(&mut writer, &json!({ "traceEvents": events }))?;
-    writer.flush()?;
-    drop(writer);
-    file.persist(path)?;
-    Ok(())
+    Ok(serde_json::to_writer(file, &json!({ "traceEvents": events }))?)
 }

@@ -23,8 +23,9 @@ use graph::{Importer, Scope};
 use wire::Message;
 
 const NAME: &str = "reading ONNX";
-const LFS_HEADER: &[u8] = b"version https://git-lfs";
-const LFS_ADVICE: &str = "it is a Git LFS pointer, not the file itself: run `git lfs pull`";
+pub(super) const LFS_HEADER: &[u8] = b"version https://git-lfs";
+pub(super) const LFS_ADVICE: &str =
+    "it is a Git LFS pointer, not the file itself: run `git lfs pull`";
 /// The bytes that functions and sparse tensors may expand to, beyond the model's own size.
 const ALLOWANCE: usize = 16 << 20;
 /// So many refusals of types are spelled out.
@@ -35,7 +36,7 @@ fn invalid(reason: impl Into<String>) -> Error {
 }
 
 /// Says where in the model an error arose.
-fn within(place: impl Display, mut error: Error) -> Error {
+pub(super) fn within(place: impl Display, mut error: Error) -> Error {
     if let Error::InvalidArgument { reason, .. } | Error::Unsupported { reason, .. } = &mut error {
         *reason = format!("{place}: {reason}");
     }
@@ -46,6 +47,7 @@ fn open(bytes: &[u8]) -> Result<Message<'_>> {
     match bytes {
         [] => Err(invalid("the file is empty")),
         _ if bytes.starts_with(LFS_HEADER) => Err(invalid(LFS_ADVICE)),
+        _ if super::plan::is_plan(bytes) => Err(invalid("it is a plan, and not ONNX")),
         _ => Message::new(bytes),
     }
 }

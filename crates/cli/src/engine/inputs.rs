@@ -1,0 +1,103 @@
+//! `--input` and `--shape`: a tensor for each of a model's inputs.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use vkiln::engine::{Dim, Engine, Port};
+use vkiln::{DType, Generator, Tensor};
+
+use crate::failure::{Failure, Result};
+use crate::npy;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// An input's data. One that is not given is random: floats from 0 to 1, integers 0 or 1
+    #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = parse_file)]
+    files: Vec<String>,
+    /// A random input's shape. Otherwise a dynamic axis is as in the other inputs, or 1
+    #[arg(long = "shape", value_name = "NAME=1x3x224x224", value_parser = parse_shape)]
+    shapes: Vec<(String, Vec<usize>)>,
+}
+
+fn parse_file(text: &str) -> Result<String, &'static str> {
+    text.contains('=').then(|| text.into()).ok_or("it has to be NAME=FILE.npy")
+}
+
+fn parse_shape(text: &str) -> Result<(String, Vec<usize>), &'static str> {
+    let parsed = text.rsplit_once('=').and_then(|(name, sizes)| {
+        let sizes = sizes.split('x').filter(|_| !sizes.is_empty()).map(|size| size.parse().ok());
+        Some((name.into(), sizes.collect::<Option<_>>()?))
+    });
+    parsed.ok_or("it has to be NAME=SIZExSIZE..., such as image=1x3x224x224")
+}
+
+impl Options {
+    /// In the model's order.
+    pub fn tensors(&self, engine: &Engine) -> Result<Vec<Tensor>> {
+        let ports = engine.inputs();
+        let place = |name: &str| ports.iter().position(|port| port.name() == name);
+        let unknown = |name: &str| {
+            let names: Vec<_> = ports.iter().map(Port::name).collect();
+            Failure::Failed(format!("there is no input {name:?}, only {names:?}"))
+        };
+        let twice = |index: usize| {
+            Failure::Usage(format!("the input {:?} is given twice", ports[index].name()))
+        };
+        let (mut tensors, mut shapes) = (vec![None; ports.len()], vec![None; ports.len()]);
+        for (name, shape) in &self.shapes {
+            let index = place(name).ok_or_else(|| unknown(name))?;
+            if shapes[index].replace(shape.clone()).is_some() {
+                return Err(twice(index));
+            }
+        }
+        for text in &self.files {
+            // Both a name and a path may have a `=` of their own.
+            let mut cuts = text.rmatch_indices('=').map(|(at, _)| (&text[..at], &text[at + 1..]));
+            let found = cuts.find_map(|(name, path)| Some((place(name)?, path)));
+            let (index, path) =
+                found.ok_or_else(|| unknown(text.split('=').next().unwrap_or(text)))?;
+            let tensor = npy::read(engine.context(), Path::new(path), ports[index].dtype())?;
+            let shape = shapes[index].get_or_insert_with(|| tensor.shape().to_vec());
+            if shape != tensor.shape() || tensors[index].replace(tensor).is_some() {
+                return Err(twice(index));
+            }
+        }
+
+        let mut sizes = HashMap::new();
+        for (port, shape) in ports.iter().zip(&shapes) {
+            let axes = port.shape().into_iter().flatten().zip(shape.iter().flatten());
+            sizes.extend(axes.filter(|axis| *axis.0 != Dim::Dynamic(String::new())));
+        }
+        let size = |dim: &Dim| match dim {
+            Dim::Fixed(size) => *size,
+            _ => sizes.get(dim).map_or(1, |&&size| size),
+        };
+        let generator = Generator::new(engine.context(), 0)?;
+        let complete = |((port, tensor), shape): ((&Port, Option<Tensor>), &Option<Vec<usize>>)| {
+            let name = port.name();
+            let shape = shape.clone().or_else(|| Some(port.shape()?.iter().map(size).collect()));
+            let open = || format!("the input {name:?} has no stated rank: give --input or --shape");
+            let shape = shape.ok_or_else(|| Failure::Failed(open()))?;
+            tensor
+                .map_or_else(|| random(engine, &generator, &shape, port.dtype()), Ok)
+                .map_err(|error| Failure::Failed(format!("the input {name:?}: {error}")))
+        };
+        ports.iter().zip(tensors).zip(&shapes).map(complete).collect()
+    }
+}
+
+/// Integers are mostly indices, masks and lengths, so 0 and 1 are the likeliest to be valid.
+fn random(
+    engine: &Engine,
+    generator: &Generator,
+    shape: &[usize],
+    dtype: DType,
+) -> vkiln::Result<Tensor> {
+    if dtype.is_float() {
+        generator.uniform(shape, dtype)
+    } else if shape.iter().all(|&size| size == 1) {
+        Tensor::full(engine.context(), shape, true)?.cast(dtype)
+    } else {
+        generator.bernoulli(shape, 0.5)?.cast(dtype)
+    }
+}

@@ -1,0 +1,57 @@
+//! Plans: an optimised model in a file. docs/plans.md gives the format, which every later release
+//! has to read.
+
+mod read;
+mod write;
+
+use std::path::Path;
+
+pub(super) use read::read;
+
+use super::Engine;
+use super::import::within;
+use super::model::Model;
+use crate::Result;
+
+/// No ONNX file begins so, and a transfer that changes line ends or clears high bits changes it.
+const MAGIC: &[u8; 8] = b"\x89VKILN\r\n";
+const VERSION: u32 = 1;
+/// In the place of a value's number, an input or an output that is left out.
+const ABSENT: u32 = u32::MAX;
+
+/// The kinds of attribute, by ONNX's numbers for them.
+mod kind {
+    pub const FLOAT: u8 = 1;
+    pub const INT: u8 = 2;
+    pub const TEXT: u8 = 3;
+    pub const ARRAY: u8 = 4;
+    pub const GRAPH: u8 = 5;
+    pub const FLOATS: u8 = 6;
+    pub const INTS: u8 = 7;
+    pub const TEXTS: u8 = 8;
+}
+
+/// Whether `bytes` begin as a plan does, though they may be cut short or damaged further on.
+pub(super) fn is_plan(bytes: &[u8]) -> bool {
+    bytes.starts_with(&MAGIC[..6])
+}
+
+/// `bytes` are those of the file at `path`.
+pub(super) fn read_file(path: &Path, bytes: &[u8]) -> Result<Model> {
+    read(bytes).map_err(|error| within(path.display(), error))
+}
+
+impl Engine {
+    /// Writes a plan, which [`EngineBuilder::load_file`](super::EngineBuilder::load_file) opens on
+    /// any device and in any later release. The file appears whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        crate::file::write_atomically(path.as_ref(), |file| write::write(&self.model, file))
+    }
+
+    /// The bytes that [`save`](Self::save) would write.
+    pub fn to_plan(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        write::write(&self.model, &mut bytes).map_err(crate::Error::other)?;
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,52 @@
+//! What a model holds, told without a device.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::import::{self, Imported};
+use super::model::{ValueId, ValueInfo};
+use super::{Port, plan};
+use crate::{Error, Result};
+
+/// What [`inspect`] finds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The inputs, less any of a type that vkiln lacks, which are among the `unsupported`.
+    pub inputs: Vec<Port>,
+    /// The outputs, likewise.
+    pub outputs: Vec<Port>,
+    /// How many nodes there are of each operator and opset, those of subgraphs too.
+    pub operators: BTreeMap<(String, u32), usize>,
+    /// The bytes of the weights and other constants.
+    pub weight_bytes: u64,
+    /// Each node, type or opset that keeps the model from being built.
+    pub unsupported: Vec<Error>,
+}
+
+/// Describes the ONNX model or the plan in a file, also one that vkiln cannot run. It needs no
+/// device, and fails only if the file cannot be read or is not a well-formed model.
+pub fn inspect(path: impl AsRef<Path>) -> Result<Summary> {
+    let (path, bytes) = (path.as_ref(), crate::file::read(path.as_ref())?);
+    let mut imported = match plan::is_plan(&bytes) {
+        true => Imported { model: plan::read_file(path, &bytes)?, refused: Vec::new() },
+        false => import::from_file(path, &bytes)?,
+    };
+    let (unsupported, model) = (imported.refusals()?, imported.model);
+    let port = |&id: &ValueId| {
+        let ValueInfo { name, dtype, shape, .. } = model[id].clone();
+        Some(Port { name, dtype: dtype?, shape })
+    };
+    let mut operators = BTreeMap::new();
+    model.graph.for_each_node(&mut |node| {
+        *operators.entry((node.op.clone(), node.opset)).or_default() += 1;
+    });
+    let constants = model.values.iter().filter_map(|value| value.constant.as_ref());
+    Ok(Summary {
+        inputs: model.graph.inputs.iter().filter_map(port).collect(),
+        outputs: model.graph.outputs.iter().filter_map(port).collect(),
+        operators,
+        weight_bytes: constants.map(|array| array.bytes().len() as u64).sum(),
+        unsupported,
+    })
+}
