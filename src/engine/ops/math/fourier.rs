@@ -5,12 +5,13 @@ use std::f64::consts::FRAC_PI_2;
 use super::{count, integer};
 use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
+use crate::engine::model::{Model, Node};
 use crate::engine::ops::Operator;
 use crate::tensor::DType;
 use crate::{Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("DFT", dft).limited(TOO_LONG, |_, _| Ok(())),
+    Operator::new("DFT", dft).limited("a two-sided inverse; more than 8,192 points", check_dft),
     Operator::new("STFT", stft).limited(TOO_LONG, |_, _| Ok(())),
 ];
 
@@ -77,6 +78,15 @@ impl Transform {
 fn turn(step: usize, steps: usize) -> (f64, f64) {
     let within = ((4 * step % steps) as f64 / steps as f64 * FRAC_PI_2).sin_cos();
     (0..4 * step / steps).fold(within, |(sin, cos), _| (cos, -sin))
+}
+
+/// ONNX's cases for the two-sided inverse expect one FFT's rounding errors, by more than their
+/// tolerance, where the exact result is zero. So it cannot be shown to conform.
+fn check_dft(node: &Node, _: &Model) -> Result<()> {
+    match node.flag("inverse", false)? && !node.flag("onesided", false)? {
+        true => Err(node.unsupported("a two-sided inverse")),
+        false => Ok(()),
+    }
 }
 
 fn dft(call: &Call) -> Result<Outputs> {

@@ -137,25 +137,25 @@ fn a_seed_repeats_its_draws() {
 
 #[test]
 fn mistakes_are_errors_that_name_the_node() {
-    let (x, most) = (noise(&[2, 3], 1), ints(&[i64::MAX]));
+    let (x, most) = (|| noise(&[2, 3], 1), || ints(&[i64::MAX]));
     let cases: &[(&str, &[Array], Attributes)] = &[
-        ("Add", &[x.clone(), ints(&[1])], &[]),
+        ("Add", &[x(), ints(&[1])], &[]),
         ("Add", &[ints(&[1, 2]), ints(&[1, 2, 3])], &[]),
-        ("BitCast", &[x.clone()], &[("to", Int(7))]),
-        ("CumSum", &[x.clone(), ints(&[])], &[]),
-        ("DFT", &[noise(&[1, 3, 1], 1), most.clone()], &[]),
-        ("Det", &[x.clone()], &[]),
-        ("Gelu", &[x.clone()], &[("approximate", Text("fast".into()))]),
-        ("HannWindow", &[most.clone()], &[]),
-        ("MelWeightMatrix", &[most.clone(), most.clone(), most.clone()], &[]),
-        ("NegativeLogLikelihoodLoss", &[x.clone(), ints(&[0])], &[]),
-        ("QuantizeLinear", &[x.clone(), x.clone()], &[("block_size", Int(i64::MIN))]),
+        ("BitCast", &[x()], &[("to", Int(7))]),
+        ("CumSum", &[x(), ints(&[])], &[]),
+        ("DFT", &[noise(&[1, 3, 1], 1), most()], &[]),
+        ("Det", &[x()], &[]),
+        ("Gelu", &[x()], &[("approximate", Text("fast".into()))]),
+        ("HannWindow", &[most()], &[]),
+        ("MelWeightMatrix", &[most(), most(), most()], &[]),
+        ("NegativeLogLikelihoodLoss", &[x(), ints(&[0])], &[]),
+        ("QuantizeLinear", &[x(), x()], &[("block_size", Int(i64::MIN))]),
         ("RandomNormal", &[], &[("shape", Ints(vec![-1]))]),
-        ("ReduceMean", &[x.clone(), ints(&[i64::MIN])], &[]),
-        ("STFT", &[x.clone(), ints(&[0])], &[]),
-        ("Softmax", &[x.clone()], &[("axis", Int(2))]),
-        ("TopK", &[x.clone(), most.clone()], &[]),
-        ("Where", &[x.clone(), x.clone()], &[]),
+        ("ReduceMean", &[x(), ints(&[i64::MIN])], &[]),
+        ("STFT", &[x(), ints(&[0])], &[]),
+        ("Softmax", &[x()], &[("axis", Int(2))]),
+        ("TopK", &[x(), most()], &[]),
+        ("Where", &[x(), x()], &[]),
     ];
     for (op, given, with) in cases {
         let error = node(21, op, given, given.len().min(1), with).unwrap_err();
@@ -164,8 +164,8 @@ fn mistakes_are_errors_that_name_the_node() {
     }
     let training = Array::from_ints(DType::Bool, &[], [1]).unwrap();
     let refusals = [
-        node(21, "Cast", &[x.clone()], 1, &[("to", Int(11))]),
-        node(21, "Dropout", &[x, floats(&[], &[0.5]), training], 1, &[]),
+        node(21, "Cast", &[x()], 1, &[("to", Int(11))]),
+        node(21, "Dropout", &[x(), floats(&[], &[0.5]), training], 1, &[]),
     ];
     assert!(refusals.iter().all(|result| matches!(result, Err(Error::Unsupported { .. }))));
 }
