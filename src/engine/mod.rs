@@ -30,6 +30,8 @@ mod port;
 mod summary;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod validate;
 mod value;
 

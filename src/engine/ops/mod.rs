@@ -1,6 +1,6 @@
 //! ONNX's operators, as thin layers over the operator library. Each family has a table.
 
-mod fused;
+pub(crate) mod fused;
 mod math;
 mod nn;
 mod tensor;

@@ -1,5 +1,29 @@
-//! fused operators.
+//! vkiln's own operators, which the passes make. Plans hold them, so their meanings never change.
+//!
+//! The passes do not know shapes. Where a run's shapes do not suit the fused kernel, these compute
+//! the same result step by step.
+
+mod attention;
+mod products;
 
 use super::Operator;
 
-pub(super) const TABLES: &[&[Operator]] = &[];
+pub(crate) const OPSET: u32 = 1;
+/// `activation(A·B + bias + residual)`, with B transposed if `transB` is set.
+pub(crate) const MATMUL: &str = "vkiln.MatMul";
+/// `activation(Conv(X, W, bias) + residual)`, with `Conv`'s attributes.
+pub(crate) const CONV: &str = "vkiln.Conv";
+/// The optional inputs of both, and the attributes with the activation's name and its numbers.
+pub(crate) const BIAS: usize = 2;
+pub(crate) const RESIDUAL: usize = 3;
+pub(crate) const ACTIVATION: &str = "activation";
+pub(crate) const PARAMETERS: &str = "parameters";
+/// `softmax((Q · q_factor)·(Kᵀ · k_factor) · scale + mask) · V`, of the inputs Q, Kᵀ, V and the
+/// optional mask, q_factor and k_factor. The softmax is over `axis`, and all after it if it `flattens`.
+pub(crate) const ATTENTION: &str = "vkiln.Attention";
+
+pub(super) const TABLES: &[&[Operator]] = &[&[
+    Operator::new(MATMUL, products::matmul),
+    Operator::new(CONV, products::conv),
+    Operator::new(ATTENTION, attention::attention),
+]];

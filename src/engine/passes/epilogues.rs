@@ -1,0 +1,66 @@
+//! Moves a bias, a residual and an activation, in that order, into the product that they follow.
+
+use super::rewrite::{Earlier, either, new_node};
+use crate::engine::model::{Attribute, Node, ValueId};
+use crate::engine::ops::fused::{ACTIVATION, BIAS, CONV, MATMUL, OPSET, PARAMETERS, RESIDUAL};
+
+pub(super) fn fuse(earlier: &mut Earlier, node: &Node) -> Option<Node> {
+    if node.op == "Add" {
+        return either(node, "Add", |product, addend| {
+            let mut fused =
+                open_product(earlier, product).filter(|fused| fused.input(RESIDUAL).is_none())?;
+            let is_bias = fused.op == MATMUL
+                && fused.input(BIAS).is_none()
+                && earlier.vector(addend).is_some();
+            fused.inputs[if is_bias { BIAS } else { RESIDUAL }] = Some(addend);
+            Some(fused)
+        });
+    }
+    let (name, parameters) = activation(earlier, node)?;
+    let mut fused = open_product(earlier, node.input(0)?)?;
+    fused.attributes.insert(ACTIVATION.into(), Attribute::Text(name.into()));
+    fused.attributes.insert(PARAMETERS.into(), Attribute::Floats(parameters));
+    Some(fused)
+}
+
+/// What computes `value`, as a fused node that has no activation yet.
+fn open_product(earlier: &Earlier, value: ValueId) -> Option<Node> {
+    let node = earlier.sole_source(value).filter(|_| earlier.is_float(value))?;
+    let mut fused = match (&*node.op, node.inputs.len()) {
+        (MATMUL | CONV, _) if !node.attributes.contains_key(ACTIVATION) => node.clone(),
+        ("MatMul", 2) => new_node(MATMUL, OPSET, &node.inputs, []),
+        ("Conv", 2 | 3) => Node { op: CONV.into(), opset: OPSET, ..node.clone() },
+        ("Gemm", 2 | 3) => {
+            let is_one = |name| node.float(name).is_ok_and(|factor| factor.unwrap_or(1.0) == 1.0);
+            let plain = is_one("alpha") && is_one("beta") && !node.flag("transA", false).ok()?;
+            let transposes = Attribute::Int(node.flag("transB", false).ok()?.into());
+            plain.then(|| new_node(MATMUL, OPSET, &node.inputs, [("transB", transposes)]))?
+        }
+        _ => return None,
+    };
+    fused.inputs.resize(RESIDUAL + 1, None);
+    Some(fused)
+}
+
+fn activation(earlier: &Earlier, node: &Node) -> Option<(&'static str, Vec<f32>)> {
+    let bound = |input, attribute, default| match node.input(input) {
+        Some(id) => earlier.scalar(id).map(|bound| bound as f32),
+        None => Some(node.float(attribute).ok()?.unwrap_or(default)),
+    };
+    Some(match &*node.op {
+        "Relu" => ("relu", vec![]),
+        "Sigmoid" => ("sigmoid", vec![]),
+        "Tanh" => ("tanh", vec![]),
+        "HardSwish" => ("hard_swish", vec![]),
+        "LeakyRelu" => ("leaky_relu", vec![node.float("alpha").ok()?.unwrap_or(0.01)]),
+        "Clip" => {
+            ("clamp", vec![bound(1, "min", f32::NEG_INFINITY)?, bound(2, "max", f32::INFINITY)?])
+        }
+        "Gelu" => match node.text("approximate").ok()? {
+            None | Some("none") => ("gelu", vec![]),
+            Some("tanh") => ("gelu_tanh", vec![]),
+            Some(_) => return None,
+        },
+        _ => return None,
+    })
+}

@@ -1,0 +1,48 @@
+//! Takes out what does nothing.
+
+use crate::engine::model::{Graph, Model, Node, ValueId, ValueInfo};
+
+/// Drops the nodes and the values that no output depends on.
+pub(super) fn prune(model: &mut Model) {
+    let mut needed = vec![false; model.values.len()];
+    model.graph.outputs.iter().for_each(|id| needed[id.index()] = true);
+    let mut nodes = std::mem::take(&mut model.graph.nodes);
+    nodes.reverse();
+    nodes.retain(|node| {
+        let kept = node.outputs.iter().flatten().any(|id| needed[id.index()]);
+        if kept {
+            node.for_each_read(&mut |id| needed[id.index()] = true);
+        }
+        kept
+    });
+    nodes.reverse();
+    model.graph.nodes = nodes;
+    for (value, needed) in model.values.iter_mut().zip(needed) {
+        if !needed && value.constant.is_some() {
+            *value = ValueInfo::default();
+        }
+    }
+}
+
+/// Has the readers of an `Identity`, or of a `Cast` to the same type, read its input instead.
+pub(super) fn bypass_copies(model: &mut Model) {
+    let mut sources: Vec<_> = (0..model.values.len() as u32).map(ValueId).collect();
+    let mut graph = std::mem::take(&mut model.graph);
+    for node in &mut graph.nodes {
+        redirect(node, &sources);
+        if let ("Identity" | "Cast", &[Some(input)], &[Some(output)]) =
+            (&*node.op, &node.inputs[..], &node.outputs[..])
+            && model[input].dtype == model[output].dtype
+        {
+            sources[output.index()] = input;
+        }
+    }
+    model.graph = graph;
+}
+
+fn redirect(node: &mut Node, sources: &[ValueId]) {
+    node.inputs.iter_mut().flatten().for_each(|id| *id = sources[id.index()]);
+    for Graph { nodes, .. } in node.subgraphs_mut() {
+        nodes.iter_mut().for_each(|node| redirect(node, sources));
+    }
+}

@@ -1,0 +1,151 @@
+//! Engines and execution contexts, as users meet them.
+
+use std::sync::Arc;
+
+use super::testing::{Sketch, assert_close, floats, noise, run};
+use super::*;
+use crate::DType::{F32, I64};
+use crate::engine::model::Attribute::Int;
+use crate::{StreamKind, Tensor};
+
+/// `y = cast(ids) · weights`, for `ids` of `[rows, 2]`.
+fn linear() -> Model {
+    let mut s = Sketch::new(17);
+    let (ids, weights) = (s.input(I64, 2), s.constant(floats(&[2, 1], &[1.0, 10.0])));
+    let x = s.node("Cast", &[ids], &[("to", Int(1))]);
+    let y = s.node("MatMul", &[x, weights], &[]);
+    (s.model[ids].name, s.model[y].name) = ("ids".into(), "y".into());
+    s.model[ids].shape = Some(vec![Dim::Dynamic("rows".into()), Dim::Fixed(2)]);
+    s.finish(&[y])
+}
+
+fn engine() -> Engine {
+    Engine::builder().build_model(linear()).unwrap()
+}
+
+fn ids(engine: &Engine, rows: usize, value: i64) -> Tensor {
+    Tensor::full(engine.context(), [rows, 2], value).unwrap()
+}
+
+#[test]
+fn an_engine_describes_its_ports() {
+    let engine = engine();
+    assert_eq!(
+        ["ids", "y", "x"].map(|name| engine.mode(name)),
+        [IoMode::Input, IoMode::Output, IoMode::None]
+    );
+    assert_eq!(engine.port("ids").unwrap().to_string(), "i64[rows, 2]");
+    assert_eq!((engine.outputs()[0].dtype(), engine.weight_bytes()), (F32, 8));
+}
+
+#[test]
+fn replays_see_new_inputs_and_leave_earlier_outputs_alone() {
+    let mut execution = ExecutionContext::new(engine()).max_graphs(2);
+    let (stream, mut runs) = (execution.engine().context().current_stream(), Vec::new());
+    for (value, rows) in (0..).zip([1, 1, 1, 2, 2, 3, 3, 1, 1, 1, 0, 0, 2]) {
+        let input = ids(execution.engine(), rows, value);
+        runs.push((
+            execution.enqueue(&stream, &[("ids", &input)]).unwrap(),
+            vec![11.0 * value as f32; rows],
+        ));
+    }
+    runs.iter().for_each(|(outputs, expected)| {
+        assert_eq!(&outputs["y"].to_vec::<f32>().unwrap(), expected)
+    });
+}
+
+#[test]
+fn the_caller_can_ask_for_shapes_and_supply_outputs() {
+    let engine = engine();
+    let (mut execution, context) = (ExecutionContext::new(&engine), engine.context());
+    assert_eq!(execution.output_shapes(&[("ids", &[3, 2])]).unwrap(), [[3, 1]]);
+    let y = Tensor::zeros(context, [3, 1], F32).unwrap();
+    let mut into_y = |rows| {
+        execution.enqueue_into(
+            &context.current_stream(),
+            &[("ids", &ids(&engine, rows, 2))],
+            &[("y", &y)],
+        )
+    };
+    let error = into_y(4).unwrap_err().to_string();
+    assert!(error.contains(r#"the output "y" is f32[4, 1]"#), "{error}");
+    assert_eq!(y.to_vec::<f32>().unwrap(), [0.0; 3]);
+    into_y(3).unwrap();
+    assert_eq!(y.to_vec::<f32>().unwrap(), [22.0; 3]);
+}
+
+#[test]
+fn wrong_inputs_are_named() {
+    let engine = engine();
+    let (good, context) = (ids(&engine, 1, 0), engine.context());
+    let (wide, real) = (Tensor::zeros(context, [1, 3], I64).unwrap(), good.cast(F32).unwrap());
+    let cases: [(&[(&str, &Tensor)], &str); 5] = [
+        (&[], r#"the input "ids", i64[rows, 2], is missing"#),
+        (&[("id", &good)], r#"there is no input "id", only ["ids"]"#),
+        (&[("ids", &good), ("ids", &good)], "is given twice"),
+        (&[("ids", &wide)], "is i64[1, 3], and has to be i64[rows, 2]"),
+        (&[("ids", &real)], "is f32[1, 2]"),
+    ];
+    for (inputs, message) in cases {
+        let error =
+            ExecutionContext::new(&engine).enqueue(&context.current_stream(), inputs).unwrap_err();
+        assert!(error.to_string().contains(message), "{error}");
+    }
+}
+
+#[test]
+fn threads_share_an_engine() {
+    let engine = Arc::new(engine());
+    let work = |first: i64| {
+        let mut execution = ExecutionContext::new(engine.clone());
+        std::thread::spawn(move || {
+            let stream = execution.engine().context().stream(StreamKind::Compute).unwrap();
+            for value in first..first + 5 {
+                let input = ids(execution.engine(), 2, value);
+                let outputs = execution.enqueue(&stream, &[("ids", &input)]).unwrap();
+                assert_eq!(outputs["y"].to_vec::<f32>().unwrap(), [11.0 * value as f32; 2]);
+            }
+        })
+    };
+    [0, 100, 200].map(work).into_iter().for_each(|thread| thread.join().unwrap());
+}
+
+#[test]
+fn the_memory_limit_covers_weights_and_activations() {
+    let limited = |bytes| Engine::builder().memory_limit(bytes).build_model(linear());
+    assert!(matches!(limited(7), Err(Error::OutOfMemory { .. })));
+    let engine = limited(1000).unwrap();
+    let with_rows = |rows| {
+        ExecutionContext::new(&engine)
+            .enqueue(&engine.context().current_stream(), &[("ids", &ids(&engine, rows, 1))])
+    };
+    assert!(with_rows(10).is_ok() && matches!(with_rows(100), Err(Error::OutOfMemory { .. })));
+}
+
+#[test]
+fn an_f16_engine_keeps_the_types_of_its_ports() {
+    let mut s = Sketch::new(17);
+    let (x, weights) = (s.input(F32, 2), s.constant(noise(&[40, 40], 1)));
+    let y = s.node("MatMul", &[x, weights], &[]);
+    let [full, half] = [false, true].map(|f16| s.build(&[y], f16).unwrap());
+    assert_eq!(full.weight_bytes(), 2 * half.weight_bytes());
+    let [exact, rounded] =
+        [full, half].map(|engine| run(&engine, &[noise(&[3, 40], 2)]).unwrap().remove(0));
+    assert_close(&rounded, &exact, 0.02);
+}
+
+#[test]
+fn one_error_names_every_unsupported_operator() {
+    let mut s = Sketch::new(17);
+    let x = s.input(F32, 1);
+    let a = s.node("Frobnicate", &[x], &[]);
+    let b = s.node("Relu", &[a], &[]);
+    let c = s.node("com.example.Twiddle", &[b], &[]);
+    let error = s.build(&[c], false).unwrap_err();
+    let text = error.to_string();
+    assert!(matches!(error, Error::Unsupported { .. }) && !text.contains("Relu"), "{text}");
+    assert!(
+        text.contains(r#"Frobnicate (node "n2", opset 17)"#) && text.contains("Twiddle"),
+        "{text}"
+    );
+}
