@@ -19,6 +19,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("filter", nargs="?", default="", metavar="FILTER", help="comma-separated parts of names")
     add("--awkward", action="store_true", help="run the awkward shapes, beside PyTorch")
+    add("--models", type=Path, metavar="DIR", help="also run the models that are exported there")
     add("--bin", type=Path, metavar="DIR", help="use prebuilt vkiln, raw-vulkan and wgpu-peer")
     add("--json", type=Path, metavar="FILE", help="also write all raw results")
     add("--skip", action="append", default=[], choices=PEERS, help="leave a peer out; repeatable")
@@ -47,6 +48,7 @@ def main() -> int:
     arguments = parse_arguments()
     filters = [part.strip() for part in arguments.filter.split(",") if part.strip()]
     selection = [",".join(filters)] * bool(filters) + ["--awkward"] * arguments.awkward
+    selection += [f"--models={arguments.models}"] * bool(arguments.models)
     peers = (TORCH,) if arguments.awkward else PEERS
     programs = [VKILN, *(peer for peer in peers if peer not in arguments.skip)]
     try:

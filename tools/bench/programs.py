@@ -59,7 +59,9 @@ def command_for(program: str, prebuilt: Path | None, selection: list[str]) -> li
         return [sys.executable, str(HERE / "torch_peer.py"), *selection]
     binary = BINARIES[program]
     path = str(prebuilt.resolve() / binary.name if prebuilt else build(binary))
-    return [path, "bench", *selection, "--json"] if program == VKILN else [path, *selection]
+    if program == VKILN:
+        return [path, "bench", *selection, "--json"]
+    return [path, *(word for word in selection if not word.startswith("--"))]
 
 
 def execute(command: list[str]) -> Report:

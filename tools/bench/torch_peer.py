@@ -17,6 +17,7 @@ try:
     import torch
     from torch import Tensor
 
+    from torch_models import MODELS
     from torch_shapes import OPERATORS
 except (ImportError, OSError) as missing:
     sys.exit(f"cannot import PyTorch: {missing}")
@@ -158,6 +159,25 @@ def described(shape: Shape) -> Work:
     return Work(launch, LAUNCHES, error)
 
 
+def model(name: str, batch: int) -> Work:
+    """The faster of running it eagerly and replaying it, in f16 and channels-last."""
+    made = MODELS[name]()
+    module, inputs = made.module.to(DEVICE), [x.to(DEVICE) for x in made.inputs(batch).values()]
+    expected = module(*inputs)
+    order = torch.channels_last
+    module = module.half().to(memory_format=order)
+    inputs = [x.half().to(memory_format=order) if x.is_floating_point() else x for x in inputs]
+
+    def eager() -> Tensor:
+        return module(*inputs)
+
+    works = [Work(f, 1, lambda: relative_error(eager(), expected)) for f in (eager, graphed(eager))]
+    return min(works, key=lambda work: median_seconds(work, BRISK))
+
+
+MODEL_CASES: dict[str, Callable[[], Work]] = {
+    f"{name}-{batch}": partial(model, name, batch) for name in MODELS for batch in (1, 64)
+}
 CASES: dict[str, Callable[[], Work]] = {
     "dispatch-chain": partial(chain, CHAIN_STEPS),
     "dispatch-replay": partial(chain, CHAIN_STEPS, replayed=True),
@@ -207,7 +227,9 @@ def measure(work: Work, pace: tuple[float, float]) -> dict[str, float | None]:
 
 def main() -> int:
     table, pace = (AWKWARD_CASES, BRISK) if "--awkward" in sys.argv else (CASES, THOROUGH)
-    words = [argument for argument in sys.argv[1:] if argument != "--awkward"]
+    if any(argument.startswith("--models=") for argument in sys.argv):
+        table = table | MODEL_CASES
+    words = [argument for argument in sys.argv[1:] if not argument.startswith("--")]
     filters = [part for word in words for part in word.split(",") if part]
     names = [name for name in table if not filters or any(part in name for part in filters)]
     if not names:

@@ -1,5 +1,7 @@
 //! The benchmark cases. `tools/bench` measures the same ones, by the same names, on vkiln's peers.
 
+use std::path::Path;
+
 use vkiln::{Buffer, Context, DType, Graph, PinnedBuffer, Result, Tensor};
 
 use super::data::{Random, error_by_row, relative_error, sampled_rows};
@@ -16,6 +18,7 @@ const EXACT: f64 = 0.0;
 /// Below what one lost dispatch of 2,000 (5e-4) or TF32 inputs (3e-4) would give.
 pub const F32: f64 = 1e-4;
 pub const F16: f64 = 5e-3;
+const F16_NETWORK: f64 = 3e-2;
 
 pub struct Case {
     pub name: String,
@@ -60,6 +63,19 @@ pub fn usual() -> Vec<Case> {
         shaped("conv-f16", "conv f16 nhwc 64x128x28x128x3x1"),
         shaped("attention-f16", "attention f16 full 8x16x16x2048x2048x64"),
     ]
+}
+
+/// The cases that run the models in `folder`.
+pub fn models(folder: &Path, profiled: bool) -> Vec<Case> {
+    let models = [("minilm", &[128][..]), ("resnet50", &[3, 224, 224])];
+    let cases = models.into_iter().flat_map(|model| [1, 64].map(|batch| (model, batch)));
+    let one = |((name, item), batch): ((&str, &[usize]), usize)| {
+        let (path, shape) = (folder.join(format!("{name}.onnx")), [&[batch], item].concat());
+        case(&format!("{name}-{batch}"), F16_NETWORK, move |context: &Context, _: &Sizes| {
+            super::models::model(context, &path, &shape, profiled)
+        })
+    };
+    cases.map(one).collect()
 }
 
 /// The cases that show whether the speed is general.

@@ -2,6 +2,7 @@
 
 mod cases;
 mod data;
+mod models;
 mod shapes;
 mod timing;
 
@@ -21,6 +22,9 @@ pub struct Arguments {
     /// Run the long list of awkward shapes in place of the usual cases
     #[arg(long)]
     awkward: bool,
+    /// Also run minilm.onnx and resnet50.onnx from this folder
+    #[arg(long, value_name = "DIR")]
+    models: Option<std::path::PathBuf>,
     /// Tune each case first, and keep the results in the cache folder
     #[arg(long)]
     tune: bool,
@@ -33,7 +37,13 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
     let filter = Filter::new(arguments.filter.as_deref());
-    let all = if arguments.awkward { cases::awkward() } else { cases::usual() };
+    let mut all = if arguments.awkward { cases::awkward() } else { cases::usual() };
+    all.extend(
+        arguments
+            .models
+            .iter()
+            .flat_map(|folder| cases::models(folder, arguments.profiling.wanted())),
+    );
     let cases: Vec<_> = all.iter().filter(|case| filter.takes(&case.name)).collect();
     if cases.is_empty() {
         return Err(filter.no_match(&all.iter().map(|case| &*case.name).collect::<Vec<_>>()));

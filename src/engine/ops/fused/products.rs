@@ -34,31 +34,39 @@ fn activate(x: Expr, activation: Activation) -> Expr {
     }
 }
 
-/// `product` with the whole epilogue; or, if an addend widens the result, with none and then a pass.
-fn finish(
-    call: &Call,
-    bias: Option<Tensor>,
-    product: impl Fn(Epilogue) -> Result<Tensor>,
-) -> Result<Outputs> {
-    let (residual, activation) = (call.optional(RESIDUAL)?, activation(call)?);
-    match product(
-        Epilogue::new().bias(bias.as_ref()).residual(residual.as_ref()).activation(activation),
-    ) {
-        Err(Error::InvalidArgument { .. }) => {
-            let addends = bias.iter().chain(&residual);
-            let sum = addends.fold(product(Epilogue::new())?.expr(), |sum, addend| sum.add(addend));
-            one(activation.into_iter().fold(sum, activate).eval()?)
-        }
-        result => one(result?),
+/// The epilogue as a pass of its own, which copes with addends that widen the result.
+fn apart(call: &Call, product: &Tensor, addends: &[usize]) -> Result<Outputs> {
+    let mut sum = product.expr();
+    for &addend in addends.iter().filter(|&&addend| call.has(addend)) {
+        sum = sum.add(call.expr(addend)?);
     }
+    one(activation(call)?.into_iter().fold(sum, activate).eval()?)
 }
 
 pub(super) fn matmul(call: &Call) -> Result<Outputs> {
     let (a, b) = (call.tensor(0)?, call.tensor(1)?);
     let b = if call.node.flag("transB", false)? { b.t()? } else { b };
-    finish(call, call.optional(BIAS)?, |epilogue| a.matmul_with(&b, epilogue))
+    let (bias, residual) = (call.optional(BIAS)?, call.optional(RESIDUAL)?);
+    let epilogue = Epilogue::new()
+        .bias(bias.as_ref())
+        .residual(residual.as_ref())
+        .activation(activation(call)?);
+    // With a vector on the right the result has no columns for a bias.
+    match (b.rank() > 1).then(|| a.matmul_with(&b, epilogue)) {
+        None | Some(Err(Error::InvalidArgument { .. })) => {
+            apart(call, &a.matmul(&b)?, &[BIAS, RESIDUAL])
+        }
+        Some(result) => one(result?),
+    }
 }
 
 pub(super) fn conv(call: &Call) -> Result<Outputs> {
-    finish(call, None, |epilogue| convolve(call, epilogue))
+    let residual = call.optional(RESIDUAL)?;
+    match convolve(call, Epilogue::new().residual(residual.as_ref()).activation(activation(call)?))
+    {
+        Err(Error::InvalidArgument { .. }) => {
+            apart(call, &convolve(call, Epilogue::new())?, &[RESIDUAL])
+        }
+        result => one(result?),
+    }
 }
