@@ -1,6 +1,6 @@
 //! Operators whose results have a length that depends on data. They wait for that length alone.
 
-use super::host::{gathered, reshaped, small};
+use super::host::{gathered, reshaped, small, viewed};
 use super::making::positions;
 use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
@@ -53,7 +53,9 @@ fn compress(call: &Call) -> Result<Outputs> {
     if condition.shape().len() != 1 {
         return Err(call.node.invalid(format!("the condition is {:?}", condition.shape())));
     }
-    one(gathered(call, &data, axis, &flattened(call, &nonzero(call, condition)?)?)?)
+    let len = condition.shape()[0].min(data.shape()[axis]);
+    let condition = viewed(call, condition, |layout| layout.shape[0] = len)?;
+    one(gathered(call, &data, axis, &flattened(call, &nonzero(call, &condition)?)?)?)
 }
 
 /// The order that sorts the rows of a matrix, stably.
