@@ -1,9 +1,18 @@
 //! The layers of neural networks: products, convolutions, pooling, norms and attention.
 
+mod attention;
 mod conv;
+mod einsum;
 mod norm;
 mod pool;
 mod product;
+mod quantized;
+mod recurrent;
+mod sampling;
+mod stateful;
+mod statistics;
+#[cfg(test)]
+mod tests;
 mod windows;
 
 #[allow(unused_imports)]
@@ -14,7 +23,7 @@ use crate::engine::model::{Model, Node};
 use crate::tensor::DType;
 use crate::{Expr, Result, Tensor};
 
-pub(super) const TABLES: &[&[Operator]] = &[product::TABLE, conv::TABLE, pool::TABLE, norm::TABLE];
+pub(super) const TABLES: &[&[Operator]] = &[attention::TABLE, conv::TABLE, norm::TABLE, pool::TABLE, product::TABLE, quantized::TABLE, recurrent::TABLE, sampling::TABLE, stateful::TABLE, statistics::TABLE];
 
 const NO_INTEGERS: &str = "Integers";
 

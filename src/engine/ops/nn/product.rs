@@ -1,10 +1,12 @@
 //! Matrix products.
 
+use super::einsum::einsum;
 use super::{NO_INTEGERS, Operator, floats_only};
 use crate::engine::call::{Call, Outputs, one};
 use crate::{Epilogue, Result};
 
 pub(super) const TABLE: &[Operator] = &[
+    Operator::new("Einsum", einsum).limited(NO_INTEGERS, floats_only),
     Operator::new("Gemm", gemm).limited(NO_INTEGERS, floats_only),
     Operator::new("MatMul", |call| one(call.tensor(0)?.matmul(&call.tensor(1)?)?))
         .limited(NO_INTEGERS, floats_only),

@@ -25,7 +25,7 @@ pub(super) fn spatial<'a>(node: &Node, shape: &'a [usize]) -> Result<&'a [usize]
 }
 
 /// An attribute of `len` sizes, each at least `least`, which is also their default.
-pub(super) fn sizes(node: &Node, name: &str, len: usize, least: i64) -> Result<Dims> {
+fn sizes(node: &Node, name: &str, len: usize, least: i64) -> Result<Dims> {
     match node.ints(name)? {
         None | Some([]) => Ok(Dims::from_elem(least as usize, len)),
         Some(values) if values.len() == len => {
