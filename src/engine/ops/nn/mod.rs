@@ -23,7 +23,18 @@ use crate::engine::model::{Model, Node};
 use crate::tensor::DType;
 use crate::{Expr, Result, Tensor};
 
-pub(super) const TABLES: &[&[Operator]] = &[attention::TABLE, conv::TABLE, norm::TABLE, pool::TABLE, product::TABLE, quantized::TABLE, recurrent::TABLE, sampling::TABLE, stateful::TABLE, statistics::TABLE];
+pub(super) const TABLES: &[&[Operator]] = &[
+    attention::TABLE,
+    conv::TABLE,
+    norm::TABLE,
+    pool::TABLE,
+    product::TABLE,
+    quantized::TABLE,
+    recurrent::TABLE,
+    sampling::TABLE,
+    stateful::TABLE,
+    statistics::TABLE,
+];
 
 const NO_INTEGERS: &str = "Integers";
 

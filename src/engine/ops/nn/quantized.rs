@@ -99,10 +99,12 @@ fn convolution(call: &Call, input: Operand, weights: Operand) -> Result<Tensor> 
     check_taps(node, windows.taps())?;
     let (input, weights) = (centred(call, input, rank - 2)?, centred(call, weights, rank - 1)?);
     let (groups, channels) = (count(node, "group", Some(1))?, weights.shape()[1]);
-    let with_channels = |middle: &[usize]| [&input.shape()[..1], middle, &input.shape()[2..]].concat();
+    let with_channels =
+        |middle: &[usize]| [&input.shape()[..1], middle, &input.shape()[2..]].concat();
     let grouped = input.view(with_channels(&[groups, channels]))?;
     in_parts(channels, EXACT_TERMS / windows.taps() as usize, |part| {
-        let input = grouped.slice(2, part.clone())?.reshape(with_channels(&[groups * part.len()]))?;
+        let input =
+            grouped.slice(2, part.clone())?.reshape(with_channels(&[groups * part.len()]))?;
         input.conv(&weights.slice(1, part)?, &windows.conv(groups))
     })
 }

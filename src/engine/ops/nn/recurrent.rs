@@ -147,7 +147,8 @@ impl Layer<'_> {
         let (old, coupled) = (&states[1], layer.node.flag("input_forget", false)?);
         let admit = gate(INPUT, old)?;
         let keep = if coupled { 1.0 - &admit } else { gate(FORGET, old)? };
-        let cell = (keep * old + admit * layer.activate(1, layer.gate(&sums, CANDIDATE)?)).eval()?;
+        let cell =
+            (keep * old + admit * layer.activate(1, layer.gate(&sums, CANDIDATE)?)).eval()?;
         let Function { apply, alpha, beta } = layer.functions[2];
         Ok(vec![gate(OUTPUT, &cell)? * apply(cell.expr(), alpha, beta), cell.expr()])
     }
@@ -185,10 +186,11 @@ fn recur(call: &Call, cell: &Cell) -> Result<Outputs> {
 
     let (dtype, state_shape) = (input.dtype(), [directions, batch, hidden]);
     let sequence = Tensor::empty(context, [steps, directions, batch, hidden], dtype)?;
-    let finals = (FIRST_STATE..FIRST_STATE + cell.states).map(|index| match call.optional(index)? {
-        Some(first) => shaped(index, swapped(first)?, &state_shape)?.duplicate(),
-        None => Tensor::zeros(context, state_shape, dtype),
-    });
+    let finals =
+        (FIRST_STATE..FIRST_STATE + cell.states).map(|index| match call.optional(index)? {
+            Some(first) => shaped(index, swapped(first)?, &state_shape)?.duplicate(),
+            None => Tensor::zeros(context, state_shape, dtype),
+        });
     let finals = finals.collect::<Result<Vec<_>>>()?;
     for (direction, &backward) in backwards.iter().enumerate().filter(|_| !sequence.is_empty()) {
         let own = |all: &Tensor| row(all, direction);
@@ -222,7 +224,11 @@ fn recur(call: &Call, cell: &Cell) -> Result<Outputs> {
         }
     }
     let sequence = if batch_first { sequence.permute([2, 0, 1, 3])? } else { sequence };
-    [Ok(sequence)].into_iter().chain(finals.into_iter().map(swapped)).map(|x| Ok(x?.into())).collect()
+    [Ok(sequence)]
+        .into_iter()
+        .chain(finals.into_iter().map(swapped))
+        .map(|x| Ok(x?.into()))
+        .collect()
 }
 
 /// Stores a step's `output` and states. Rows that are not `active` give zeros and keep their states.

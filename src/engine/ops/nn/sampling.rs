@@ -30,7 +30,9 @@ enum Border {
     Zeros,
     Edge,
     /// The image, mirrored about the middles of its outermost elements or about their far sides.
-    Mirror { about_middles: bool },
+    Mirror {
+        about_middles: bool,
+    },
 }
 
 fn modes(node: &Node) -> Result<(Filter, Border)> {
@@ -86,7 +88,8 @@ impl Border {
             Self::Zeros => (nearest.clone(), weight.where_else(nearest.eq(index), 0.0)),
             Self::Edge => (nearest, weight),
             Self::Mirror { about_middles } => {
-                let [period, last] = if about_middles { [2, 2] } else { [0, 1] }.map(|n| 2 * len - n);
+                let [period, last] =
+                    if about_middles { [2, 2] } else { [0, 1] }.map(|n| 2 * len - n);
                 let phase = index.rem_floor(period);
                 (phase.minimum(Expr::from(last) - &phase), weight)
             }
@@ -97,12 +100,7 @@ impl Border {
 /// `image`, `[batch, channels, spatial..]`, at some places: `[batch, channels, points]` of `f32`.
 ///
 /// For each spatial axis, `places` has `[batch, points]` of `f32`, counted in elements.
-fn sample(
-    image: &Tensor,
-    places: &[Tensor],
-    filter: Filter,
-    border: Border,
-) -> Result<Tensor> {
+fn sample(image: &Tensor, places: &[Tensor], filter: Filter, border: Border) -> Result<Tensor> {
     let (planes, sizes) = image.shape().split_at(2);
     let (batch, points) = (planes[0], places[0].shape()[1]);
     let shape = [batch, planes[1], points];
@@ -125,7 +123,8 @@ fn sample(
     let Some([indices, weights]) = taps else { return Ok(sum) };
     for tap in 0..indices.shape()[0] {
         let of_tap = |all: &Tensor| all.slice(0, tap..=tap)?.transpose(0, 1)?.broadcast_to(shape);
-        let (picked, weight) = (elements.gather_elements(2, &of_tap(&indices)?)?, of_tap(&weights)?);
+        let (picked, weight) =
+            (elements.gather_elements(2, &of_tap(&indices)?)?, of_tap(&weights)?);
         // An infinity at the edge must not reach the zeros beyond it.
         let share = weight.expr().eq(0.0).select(0.0, wide(&picked) * weight);
         (share + &sum).eval_into(&sum)?;
@@ -138,7 +137,9 @@ fn grid_sample(call: &Call) -> Result<Outputs> {
     let (sizes, (filter, border)) = (spatial(node, image.shape())?, modes(node)?);
     let (batch, rank) = (image.shape()[0], sizes.len());
     let result = match grid.shape() {
-        [first, result @ .., last] if [*first, *last, result.len()] == [batch, rank, rank] => result,
+        [first, result @ .., last] if [*first, *last, result.len()] == [batch, rank, rank] => {
+            result
+        }
         _ => return Err(node.invalid(format!("the grid {grid:?} does not fit {image:?}"))),
     };
     let (points, aligned) = (result.iter().product(), node.flag("align_corners", false)?);

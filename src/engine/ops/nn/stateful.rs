@@ -44,7 +44,8 @@ fn causal_conv(call: &Call) -> Result<Outputs> {
     let whole = Tensor::concat(&[&past, &input], 2)?;
     let options = ConvOptions::new().dilation(dilation).groups(channels);
     let epilogue = Epilogue::new().bias(bias.as_ref()).activation(activation);
-    let result = if input.is_empty() { input } else { whole.conv_with(&weights, &options, epilogue)? };
+    let result =
+        if input.is_empty() { input } else { whole.conv_with(&weights, &options, epilogue)? };
     Ok(smallvec![result.into(), whole.slice(2, len..)?.into()])
 }
 
@@ -151,7 +152,8 @@ fn linear_attention(call: &Call) -> Result<Outputs> {
             state.expr().cast(entry.dtype()).eval_into(&entry)?;
         }
         let (queries, target) = (&operands.queries, result.slice(2, token..=token)?);
-        let queries = queries.slice(2, token..=token)?.reshape([batch, heads, q_heads / heads, width]);
+        let queries =
+            queries.slice(2, token..=token)?.reshape([batch, heads, q_heads / heads, width]);
         let read = queries?.matmul(&state)?.view(target.shape())?;
         (wide(&read) * scale).cast(target.dtype()).eval_into(&target)?;
     }

@@ -45,7 +45,11 @@ fn bad_attributes_and_shapes_are_errors() {
         ("ConvTranspose", &[image, image], &[("strides", huge(2)), same.clone()]),
         ("ConvTranspose", &[image, image], &[("output_shape", huge(2))]),
         ("MaxPool", &[image], &[]),
-        ("LpPool", &[image], &[("kernel_shape", huge(2)), ("dilations", huge(2)), same, ("ceil_mode", Int(1))]),
+        (
+            "LpPool",
+            &[image],
+            &[("kernel_shape", huge(2)), ("dilations", huge(2)), same, ("ceil_mode", Int(1))],
+        ),
         ("GlobalAveragePool", &[&[2]], &[]),
         ("BatchNormalization", &[&[], &[1], &[1], &[1], &[1]], &[]),
         ("GroupNormalization", &[image, &[1], &[1]], &[("num_groups", Int(0))]),
@@ -58,7 +62,11 @@ fn bad_attributes_and_shapes_are_errors() {
         ("Einsum", &[&[2, 3]], &[("equation", text("ij->ii"))]),
         ("Einsum", &[&[2, 3]], &[("equation", text("i...é"))]),
         ("LSTM", &[&[1, 1, 1], &[1, 4, 1], &[1, 4, 1]], &[("hidden_size", Int(1 << 30))]),
-        ("GRU", &[&[1, 1, 1], &[1, 3, 1], &[1, 3, 1]], &[("activations", Texts(vec!["Tanh".into()]))]),
+        (
+            "GRU",
+            &[&[1, 1, 1], &[1, 3, 1], &[1, 3, 1]],
+            &[("activations", Texts(vec!["Tanh".into()]))],
+        ),
         ("GridSample", &[image, &[1, 2, 2]], &[]),
         ("CausalConvWithState", &[&[1, 1, 2], &[1, 1, 0]], &[]),
         ("MatMulInteger", &[image, image], &[]),
@@ -113,8 +121,10 @@ fn each_direction_keeps_to_a_sequences_length() {
     let ones = Some(floats(&[2, 1, 1], &[1., 1.]));
     let (steps, lengths) = (floats(&[3, 1, 1], &[1., 2., 4.]), filled(DType::I32, &[1], 2));
     let inputs = [Some(steps), ones.clone(), ones, None, Some(lengths)];
-    let attributes =
-        [("direction", Text("bidirectional".into())), ("activations", Texts(vec!["Relu".into(); 2]))];
+    let attributes = [
+        ("direction", Text("bidirectional".into())),
+        ("activations", Texts(vec!["Relu".into(); 2])),
+    ];
     for f16 in [false, true] {
         let found = run_as(f16, ("RNN", 14), &inputs, &attributes, 2).unwrap();
         assert_close(&found[0], &floats(&[3, 2, 1, 1], &[1., 3., 3., 2., 0., 0.]), 0.0);

@@ -1,0 +1,107 @@
+"""Runs each model through `vkiln run` and ONNX Runtime, and judges the difference."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from models import MODELS, Arrays, Model, UnavailableError
+
+ROOT = Path(__file__).resolve().parents[2]
+CARGO_RUN = ["cargo", "run", "-q", "--release", "-p", "vkiln-cli", "--"]
+
+
+class RunError(Exception):
+    """vkiln gave no result."""
+
+
+def run_vkiln(vkiln: Path | None, path: Path, inputs: Arrays, fp16: bool) -> Arrays:
+    command = [*([str(vkiln.resolve())] if vkiln else CARGO_RUN), "run", str(path)]
+    command += ["--fp16"] if fp16 else []
+    with tempfile.TemporaryDirectory() as folder:
+        for name, array in inputs.items():
+            file = Path(folder, f"{name}.npy")
+            np.save(file, array)
+            command += ["--input", f"{name}={file}"]
+        outputs = Path(folder, "outputs")
+        command += ["--output", str(outputs)]
+        try:
+            done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+        except OSError as error:
+            raise RunError(error) from error
+        if done.returncode != 0:
+            raise RunError(done.stderr.strip() or f"exit status {done.returncode}")
+        return {file.stem: np.load(file) for file in outputs.glob("*.npy")}
+
+
+def relative_error(found: NDArray[Any], expected: NDArray[Any]) -> float:
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+
+
+def least_cosine(found: NDArray[Any], expected: NDArray[Any]) -> float:
+    """Over the vectors along the last axis, so that one bad token or image cannot hide."""
+    lengths = np.linalg.norm(found, axis=-1) * np.linalg.norm(expected, axis=-1)
+    return float(np.min(np.sum(found * expected, axis=-1) / lengths))
+
+
+def judge(model: Model, found: Arrays, expected: Arrays, fp16: bool) -> tuple[bool, str]:
+    """Whether the outputs are close enough, and the worst figure. A NaN fails."""
+    found_shapes, shapes = (
+        {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
+        for arrays in (found, expected)
+    )
+    if found_shapes != shapes:
+        return False, f"the outputs are {found_shapes}, not {shapes}"
+    pairs = [(found[name].astype(float), array.astype(float)) for name, array in expected.items()]
+    if fp16 and model.min_cosine is not None:
+        cosine = float(np.min([least_cosine(*pair) for pair in pairs]))
+        return cosine >= model.min_cosine, f"cosine {cosine:.6f}, at least {model.min_cosine}"
+    error = float(np.max([relative_error(*pair) for pair in pairs]))
+    return error <= model.max_error, f"error {error:.1e}, at most {model.max_error:.0e}"
+
+
+def compare(name: str, vkiln: Path | None) -> bool:
+    """Prints a line for each batch and precision, and says whether all passed."""
+    model, verdicts = MODELS[name], []
+    path = model.fetch()
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    for inputs in model.batches():
+        expected = dict(zip(names, session.run(names, inputs), strict=True))
+        shape = "×".join(map(str, next(iter(inputs.values())).shape))
+        for fp16 in [False] if model.min_cosine is None else [False, True]:
+            try:
+                passed, detail = judge(model, run_vkiln(vkiln, path, inputs, fp16), expected, fp16)
+            except RunError as error:
+                passed, detail = False, str(error)
+            verdict, precision = "ok" if passed else "FAILED", "f16" if fp16 else "f32"
+            print(f"{verdict:8}{name:10}{shape:13}{precision:5}{detail}", flush=True)
+            verdicts.append(passed)
+    return all(verdicts)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help=f"any of {', '.join(MODELS)}; by default all")
+    parser.add_argument("--vkiln", type=Path, help="the binary; by default a release build")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.models if name not in MODELS]:
+        parser.error(f"no such model: {', '.join(unknown)}")
+    verdicts = []
+    for name in arguments.models or MODELS:
+        try:
+            verdicts.append(compare(name, arguments.vkiln))
+        except UnavailableError as error:
+            print(f"{'skipped':8}{name:10}{error}", flush=True)
+            # One that was asked for by name has to run.
+            verdicts.append(not arguments.models)
+        except OSError as error:
+            print(f"{name}: {error}", file=sys.stderr)
+            verdicts.append(False)
+    return 0 if all(verdicts) else 1
