@@ -10,6 +10,7 @@ use crate::failure::{Failure, Result};
 use crate::npy;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Options {
     /// An input's data. One that is not given is random: floats from 0 to 1, integers 0 or 1
     #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = parse_file)]

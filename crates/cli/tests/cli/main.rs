@@ -1,7 +1,10 @@
 //! Runs the built `vkiln` as a user would. `VKILN_BIN` names another build to test.
 
 mod bench;
+mod engine;
 mod info;
+#[path = "../../../../tests/models/onnx.rs"]
+mod onnx;
 mod run;
 mod selftest;
 mod usage;

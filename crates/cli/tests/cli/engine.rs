@@ -1,0 +1,192 @@
+use std::fs;
+
+use crate::onnx::*;
+use crate::run::{Run, command, finish, trace_events};
+
+/// A temporary folder in which the program runs.
+struct Folder(tempfile::TempDir);
+
+impl Folder {
+    /// With add.onnx, which adds `x`, an `f32[n, 3]`, to `k`, an `i64[n, 1]`.
+    fn new() -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        let cast = node("Cast", &["k"], "f").attribute("to", proto().int(3, F32));
+        let inputs = [port("x", F32, &[-1, 3]), port("k", I64, &[-1, 1])];
+        folder
+            .put("add.onnx", model(graph(&inputs, &[cast, node("Add", &["x", "f"], "y")], &["y"])));
+        folder
+    }
+
+    fn put(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+
+    fn vkiln(&self, line: &str) -> Run {
+        finish(command(&Vec::from_iter(line.split(' '))).current_dir(self.0.path()))
+    }
+
+    fn floats(&self, name: &str) -> (Vec<u64>, Vec<f32>) {
+        let file = npyz::NpyFile::new(fs::File::open(self.0.path().join(name)).unwrap()).unwrap();
+        (file.shape().to_vec(), file.into_vec().unwrap())
+    }
+
+    fn list(&self, name: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.0.path().join(name)).unwrap();
+        let mut names =
+            Vec::from_iter(entries.map(|e| e.unwrap().file_name().into_string().unwrap()));
+        names.sort();
+        names
+    }
+}
+
+/// `order` is Python's word for whether it is Fortran's.
+fn npy(version: u8, dtype: &str, order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    let header = format!("{{'descr': '{dtype}', 'fortran_order': {order}, 'shape': {shape}, }}\n");
+    let len = (header.len() as u32).to_le_bytes();
+    let len = &len[..if version == 1 { 2 } else { 4 }];
+    [b"\x93NUMPY", &[version, 0][..], len, header.as_bytes(), data].concat()
+}
+
+#[track_caller]
+fn assert_has(text: &str, words: &[&str]) {
+    assert!(words.iter().all(|word| text.contains(word)), "{words:?} are not all in:\n{text}");
+}
+
+#[test]
+fn run_reads_arrays_as_numpy_writes_them() {
+    let folder = Folder::new();
+    let rows = [1f32, 2.0, 3.0, 4.0, 5.0, 6.0].map(f32::to_le_bytes);
+    let columns = [1f64, 4.0, 2.0, 5.0, 3.0, 6.0].map(f64::to_be_bytes);
+    let (wide, narrow) = ([10i64, -10].map(i64::to_le_bytes), [10, -10].map(i32::to_be_bytes));
+    let cases = [
+        (1, ("<f4", "False", rows.as_flattened()), ("<i8", wide.as_flattened())),
+        (2, (">f8", "True", columns.as_flattened()), (">i4", narrow.as_flattened())),
+        (3, ("<f4", "False", rows.as_flattened()), ("|i1", &[10, 246])),
+    ];
+    for (version, x, k) in cases {
+        folder.put("x=1.npy", npy(version, x.0, x.1, "(2, 3)", x.2));
+        folder.put("k.npy", npy(version, k.0, "False", "(2, 1)", k.1));
+        let line = "run add.onnx --input x=x=1.npy --input k=k.npy --runs 3 --output";
+        let stdout = folder.vkiln(&format!("{line} {version}")).exits(0).stdout;
+        assert_has(&stdout, &["output y: f32[2, 3]", "median", "99th percentile", "runs: 3"]);
+        let expected = (vec![2, 3], vec![11.0, 12.0, 13.0, -6.0, -5.0, -4.0]);
+        assert_eq!(folder.floats(&format!("{version}/y.npy")), expected);
+    }
+}
+
+#[test]
+fn run_makes_up_missing_inputs_and_profiles() {
+    let folder = Folder::new();
+    let line = "run add.onnx --shape x=50x3 --runs 1 --output out --profile --trace trace.json";
+    assert_has(&folder.vkiln(line).exits(0).stdout, &["input k: i64[50, 1]", "GPU ms"]);
+    let sums = folder.floats("out/y.npy").1;
+    assert!(sums.iter().all(|sum| (0.0..=2.0).contains(sum)) && sums.iter().any(|&sum| sum > 1.0));
+    assert!(!trace_events(&folder.0.path().join("trace.json")).is_empty());
+}
+
+#[test]
+fn run_names_what_is_wrong_with_an_input() {
+    let folder = Folder::new();
+    let files = [
+        (npy(1, "<f4", "False", "(1, 1)", &[0; 4]), "i64 is needed"),
+        (npy(1, "<u8", "False", "(1, 1)", &[255; 8]), "which i64 cannot"),
+        (npy(1, "|O", "False", "(1, 1)", &[]), "i64 is needed"),
+        (npy(1, "<i8", "False", "(1, 2)", &[0; 16]), "has to be i64[n, 1]"),
+        (npy(1, "<i8", "False", "(1000000000, 1)", &[0; 8]), "it has 8"),
+        (npy(1, "<i8", "False", "(4294967296, 4294967296)", &[]), "absurd"),
+        (npy(1, "<i8", "False", &"(".repeat(99), &[]), "header"),
+        (b"\x93NUMPY\x02\x00\xff\xff\xff\xff".into(), "header"),
+        (b"1, 2, 3".into(), "not a .npy"),
+    ];
+    for (bytes, words) in files {
+        folder.put("k.npy", bytes);
+        folder.vkiln("run add.onnx --input k=k.npy").refuses(1, &[words]);
+    }
+    folder.vkiln("run add.onnx --input z=k.npy").refuses(1, &["no input \"z\"", "\"x\""]);
+    folder.vkiln("run add.onnx --input k=none.npy").refuses(1, &["none.npy"]);
+    folder.vkiln("run add.onnx --shape x=99999999999x3").refuses(1, &["input \"x\""]);
+    folder.vkiln("run add.onnx --shape x=1x3 --shape x=2x3").refuses(2, &["twice"]);
+    folder.vkiln("run add.onnx --shape x=1,3").refuses(2, &["NAME=SIZE"]);
+    folder.vkiln("run none.onnx").refuses(1, &["none.onnx"]);
+}
+
+#[test]
+fn outputs_stay_in_their_folder() {
+    let (folder, names) = (Folder::new(), ["/a/../b:0", "../y", "y", "Y"]);
+    let nodes = names.map(|name| node("Identity", &["x"], name));
+    folder.put("add.onnx", model(graph(&[port("x", F32, &[])], &nodes, &names)));
+    folder.vkiln("run add.onnx --runs 1 --output out").exits(0);
+    assert_eq!(folder.list("."), ["add.onnx", "out"]);
+    assert_eq!(folder.list("out"), ["Y-2.npy", "___y.npy", "_a____b_0.npy", "y.npy"]);
+}
+
+#[test]
+fn a_plan_runs_as_its_model_does() {
+    let folder = Folder::new();
+    folder.vkiln("build add.onnx -o add.plan").exits(0);
+    for kind in ["onnx", "plan"] {
+        folder.vkiln(&format!("run add.{kind} --shape x=4x3 --runs 1 --output {kind}")).exits(0);
+    }
+    assert_eq!(folder.floats("onnx/y.npy"), folder.floats("plan/y.npy"));
+    assert_has(
+        &folder.vkiln("inspect add.plan").exits(0).stdout,
+        &["k: i64[n, 1]", "unsupported: none"],
+    );
+    folder.vkiln("run add.plan --fp16").refuses(2, &["without --fp16"]);
+    folder.vkiln("build add.onnx -o add.onnx").refuses(2, &["replace"]);
+    folder.vkiln("build add.plan -o again.plan").refuses(1, &["is a plan"]);
+    assert_eq!(folder.list("."), ["add.onnx", "add.plan", "onnx", "plan"]);
+}
+
+#[test]
+fn inspect_needs_no_device_and_no_support() {
+    let folder = Folder::new();
+    let nodes = [node("Bake", &["x"], "t").with(3, "oven"), node("Neg", &["d"], "y")];
+    folder.put(
+        "odd.onnx",
+        model(graph(&[port("x", F32, &[-1]), port("d", DOUBLE, &[])], &nodes, &["y"])),
+    );
+    let stdout = folder.vkiln("inspect odd.onnx --device 99").exits(0).stdout;
+    assert_has(&stdout, &["x: f32[n]", "1 Neg (opset 17)", "\"oven\"", "\"d\": the type double"]);
+}
+
+#[test]
+fn check_counts_passes_failures_and_skips() {
+    let folder = Folder::new();
+    let case = |name: &str, op, expected: Proto| {
+        let nodes = [node(op, &["x"], "y")];
+        folder.put(
+            &format!("{name}/model.onnx"),
+            model(graph(&[port("x", F32, &[2])], &nodes, &["y"])),
+        );
+        folder
+            .put(&format!("{name}/test_data_set_0/input_0.pb"), floats("", &[2], &[1.0, f32::NAN]));
+        folder.put(&format!("{name}/test_data_set_0/output_0.pb"), expected);
+    };
+    let near = |value| floats("", &[2], &[value, f32::NAN]);
+    case("right", "Neg", near(-1.0005));
+    case("loose", "Neg", near(-1.01));
+    folder.put("loose/data.json", r#"{"rtol": 0.1}"#);
+    case("unknown", "Bake", near(0.0));
+    case("off", "Neg", near(-1.01));
+    case("infinite", "Neg", near(f32::INFINITY));
+    case("shape", "Neg", floats("", &[1, 2], &[-1.0, f32::NAN]));
+    case("cut", "Neg", near(-1.0));
+    folder.put("cut/model.onnx", [8]);
+
+    let stdout = folder.vkiln("check .").exits(1).stdout;
+    let failures = ["off", "infinite", "shape", "cut"].map(|name| format!("FAILED {name}: "));
+    assert_has(&stdout, &failures.each_ref().map(String::as_str));
+    assert_has(&stdout, &["skipped unknown: Bake"]);
+    assert!(stdout.ends_with("\n2 passed, 4 failed, 1 skipped\n"), "{stdout}");
+    assert!(
+        folder
+            .vkiln("check right unknown")
+            .exits(0)
+            .stdout
+            .ends_with("1 passed, 0 failed, 1 skipped\n")
+    );
+    folder.vkiln("check right/test_data_set_0").refuses(1, &["model.onnx"]);
+}

@@ -1,0 +1,9 @@
+//! Reading ONNX and plans, through the public API.
+#![cfg(feature = "engine")]
+
+mod external;
+mod fixtures;
+mod mutation;
+mod onnx;
+mod plans;
+mod reading;

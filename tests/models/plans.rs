@@ -1,0 +1,81 @@
+use vkiln::Error;
+use vkiln::engine::Engine;
+
+use crate::fixtures::*;
+
+fn load(plan: &[u8]) -> vkiln::Result<Engine> {
+    Engine::builder().load_bytes(plan)
+}
+
+#[test]
+fn a_plan_keeps_all_of_an_engine() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("sample.plan");
+    for f16 in [false, true] {
+        let built = Engine::builder().f16(f16).build_bytes(&sample().0).unwrap();
+        built.save(&path).unwrap();
+        for loaded in [Engine::builder().load_file(&path), Engine::builder().open(&path)] {
+            let loaded = loaded.unwrap();
+            assert_eq!((loaded.inputs(), loaded.outputs()), (built.inputs(), built.outputs()));
+            assert_eq!(loaded.is_f16(), f16);
+            assert_eq!(loaded.to_plan().unwrap(), std::fs::read(&path).unwrap());
+            assert_runs_sample(&loaded);
+        }
+    }
+    let limited = Engine::builder().memory_limit(4).load_file(&path);
+    assert!(matches!(limited, Err(Error::OutOfMemory { .. })));
+}
+
+/// These files were written by earlier code, and must never be written anew.
+#[test]
+fn plans_of_version_1_still_run() {
+    assert_runs_sample(&load(include_bytes!("plans/v1-sample.plan")).unwrap());
+    assert_runs_sample(&load(include_bytes!("plans/v1-sample-f16.plan")).unwrap());
+}
+
+#[test]
+fn each_cut_and_each_changed_byte_is_refused() {
+    let plan = build(sample()).unwrap().to_plan().unwrap();
+    for place in 0..plan.len() {
+        let mut changed = plan.clone();
+        changed[place] ^= 0x10;
+        let word = if place < 6 { "magic number" } else { "cut short or damaged" };
+        assert_refused(load(&plan[..place]), &[word]);
+        assert_refused(load(&changed), &[word]);
+    }
+}
+
+#[test]
+fn other_files_are_told_apart() {
+    let mut plan = build(sample()).unwrap().to_plan().unwrap();
+    assert_refused(build(&plan), &["is a plan"]);
+    assert_refused(load(&sample().0), &["magic number"]);
+    assert_refused(load(b"version https://git-lfs.github.com/spec/v1"), &["Git LFS pointer"]);
+    plan[8] = 2;
+    repair_checksum(&mut plan);
+    assert_refused(load(&plan), &["version 2"]);
+}
+
+/// Plans written by hand from docs/plans.md, with two `f32` values, of which the first is the input.
+#[test]
+fn a_plan_has_to_be_sound() {
+    let words = |words: &[u32]| Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
+    let text = |text: &str| [words(&[text.len() as u32]), text.into()].concat();
+    let neg = |input, output, attributes| {
+        [text(""), text("Neg"), words(&[13, 1, input, 1, output, attributes])].concat()
+    };
+    let plan = |node: Vec<u8>| {
+        let values = ["x", "y"].map(|name| [text(name), vec![1, 1, 0, 0, 0]].concat()).concat();
+        let start = [b"\x89VKILN\r\n".into(), words(&[1]), vec![0], words(&[2]), values].concat();
+        let mut plan = [start, words(&[1, 0, 1, 1, 1]), node, words(&[0])].concat();
+        repair_checksum(&mut plan);
+        load(&plan)
+    };
+    assert_eq!(run(&plan(neg(0, 1, 0)).unwrap(), &[1.0, -2.0]).unwrap(), [-1.0, 2.0]);
+    assert_refused(plan(neg(1, 1, 0)), &["value 1 is read where it is not defined"]);
+    assert_refused(plan(neg(0, 0, 0)), &["value 0 is defined twice"]);
+    assert_refused(plan(neg(0, 2, 0)), &["no value 2"]);
+    assert_refused(plan(neg(0, 1, u32::MAX)), &["past its end"]);
+    let level = [neg(0, 1, 1), text("body"), vec![5], words(&[0, 0, 1])].concat();
+    assert_refused(plan(level.repeat(100_000)), &["nested more than 16 deep"]);
+}
