@@ -33,6 +33,16 @@ fn plans_of_version_1_still_run() {
     assert_runs_sample(&load(include_bytes!("plans/v1-sample-f16.plan")).unwrap());
 }
 
+/// A convolution with ReLU, masked attention, and a product with GELU. The results are ONNX Runtime's.
+#[test]
+fn fused_operators_of_version_1_keep_their_meaning() {
+    let x = Vec::from_iter((0..12).map(|index| (index * 5 % 12) as f32 / 4.0 - 1.0));
+    let found = run(&load(include_bytes!("plans/v1-fused.plan")).unwrap(), &x).unwrap();
+    let expected = [0.911473, 0.318345, 0.440885, -0.109463, -0.116865, -0.105687];
+    assert_eq!(found.len(), expected.len());
+    assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-5), "{found:?}");
+}
+
 #[test]
 fn each_cut_and_each_changed_byte_is_refused() {
     let plan = build(sample()).unwrap().to_plan().unwrap();
