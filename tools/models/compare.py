@@ -22,7 +22,7 @@ class RunError(Exception):
 
 
 def run_vkiln(vkiln: Path | None, path: Path, inputs: Arrays, fp16: bool) -> Arrays:
-    command = [*([str(vkiln.resolve())] if vkiln else CARGO_RUN), "run", str(path)]
+    command = [*([str(vkiln.resolve())] if vkiln else CARGO_RUN), "run", str(path), "--runs", "1"]
     command += ["--fp16"] if fp16 else []
     with tempfile.TemporaryDirectory() as folder:
         for name, array in inputs.items():
