@@ -15,7 +15,6 @@ mod statistics;
 mod tests;
 mod windows;
 
-#[allow(unused_imports)]
 pub(in crate::engine::ops) use conv::convolve;
 
 use super::Operator;
