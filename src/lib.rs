@@ -21,6 +21,7 @@
 //! | Compute | the methods of [`Tensor`], fused as an [`Expr`], or your own shader as a [`Kernel`] |
 //! | Overlap work and wait for it | [`Stream`], [`Event`], [`GpuFuture`], [`Readback`] |
 //! | Record once and replay | [`Graph`] |
+//! | Run an ONNX model | the module `engine` |
 //! | Share a device with other Vulkan code | [`interop`] |
 //! | See where time and memory go | [`Context::start_profiling`], [`Context::memory_stats`] |
 #![deny(unsafe_code)]
@@ -57,4 +58,5 @@ pub use vk::{Adapter, AdapterKind, AddressMode, Features, Filter, Format, Limits
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/profiling.md")]
+#[cfg_attr(feature = "engine", doc = include_str!("../docs/engine.md"))]
 struct Manual;

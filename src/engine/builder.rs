@@ -95,9 +95,9 @@ impl EngineBuilder {
     }
 
     pub(super) fn build_model(&self, mut model: Model) -> Result<Engine> {
+        model.halved = self.f16;
         passes::infer_types(&mut model)?;
         let context = self.device()?;
-        model.halved = self.f16;
         passes::optimise(&mut model, &context)?;
         Engine::new(model, context, self.memory_limit)
     }

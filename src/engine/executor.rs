@@ -16,6 +16,9 @@ use crate::{Context, Error, Generator, Result, Tensor};
 /// The random generators of an execution context, by their nodes' first outputs.
 pub(super) type Generators = Mutex<HashMap<Option<ValueId>, Arc<Generator>>>;
 
+/// Nested loops multiply their rounds, so all the rounds of a run have one limit.
+const MAX_SUBGRAPH_RUNS: u32 = 1_000_000;
+
 /// One pass through a model.
 pub(crate) struct Run<'a> {
     pub context: &'a Context,
@@ -27,6 +30,7 @@ pub(crate) struct Run<'a> {
     /// The bytes of the live tensors, and the most that they may have.
     bytes: Cell<u64>,
     limit: u64,
+    graphs_run: Cell<u32>,
 }
 
 fn device_bytes(value: Option<&Value>) -> u64 {
@@ -51,6 +55,7 @@ impl<'a> Run<'a> {
             generators,
             bytes: Cell::new(0),
             limit: u64::MAX,
+            graphs_run: Cell::new(0),
         }
     }
 
@@ -120,6 +125,10 @@ impl<'a> Run<'a> {
 
     /// Runs the model's graph or a subgraph, and returns its outputs.
     pub fn graph(&self, graph: &Graph, inputs: Vec<Value>) -> Result<Vec<Value>> {
+        if self.graphs_run.replace(self.graphs_run.get() + 1) > MAX_SUBGRAPH_RUNS {
+            let reason = format!("one run is limited to {MAX_SUBGRAPH_RUNS} rounds in all");
+            return Err(Error::unsupported("a subgraph", reason));
+        }
         if inputs.len() != graph.inputs.len() {
             let reason =
                 format!("it takes {} inputs, and got {}", graph.inputs.len(), inputs.len());

@@ -14,7 +14,6 @@
 //! let scores = outputs["scores"].to_vec::<f32>()?;
 //! # Ok::<(), vkiln::Error>(())
 //! ```
-#![allow(dead_code, unused_imports)]
 
 mod array;
 mod builder;

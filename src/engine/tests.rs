@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::testing::{Sketch, assert_close, floats, noise, run};
+use super::testing::{Sketch, assert_close, floats, ints, noise, run};
 use super::*;
 use crate::DType::{F32, I64};
 use crate::engine::model::Attribute::Int;
@@ -132,6 +132,22 @@ fn an_f16_engine_keeps_the_types_of_its_ports() {
     let [exact, rounded] =
         [full, half].map(|engine| run(&engine, &[noise(&[3, 40], 2)]).unwrap().remove(0));
     assert_close(&rounded, &exact, 0.02);
+}
+
+#[test]
+fn nested_loops_end() {
+    let mut s = Sketch::new(17);
+    let (x, rounds) = (s.input(I64, 0), s.constant(ints(&[90_000]).reshaped(&[]).unwrap()));
+    let repeat = |s: &mut Sketch, start, step: &dyn Fn(&mut Sketch, ValueId) -> ValueId| {
+        let body = s.subgraph(|s| {
+            let [_, going, carried] = [I64, DType::Bool, I64].map(|dtype| s.input(dtype, 0));
+            vec![going, step(s, carried)]
+        });
+        s.nodes("Loop", &[Some(rounds), None, Some(start)], &[("body", body)], 1)[0]
+    };
+    let y = repeat(&mut s, x, &|s, carried| repeat(s, carried, &|_, same| same));
+    let error = s.run(&[y], &[ints(&[1]).reshaped(&[]).unwrap()]).unwrap_err();
+    assert!(error.to_string().contains("rounds in all"), "{error}");
 }
 
 #[test]

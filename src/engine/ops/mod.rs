@@ -1,6 +1,8 @@
 //! ONNX's operators, as thin layers over the operator library. Each family has a table.
 
 pub(crate) mod fused;
+#[cfg(test)]
+mod manual;
 mod math;
 mod nn;
 mod tensor;
