@@ -39,6 +39,7 @@ pub(crate) struct Operator {
     /// Refuses, when the engine is built, the attributes and types that `run` does not support.
     pub check: fn(&Node, &Model) -> Result<()>,
     /// What is not supported, for the manual.
+    #[cfg_attr(not(test), allow(dead_code, reason = "a test writes the manual"))]
     pub limits: &'static str,
     /// Whether it reads its inputs by `Call::expr` and returns `Value::Pending`, so that chains fuse.
     pub elementwise: bool,
