@@ -187,7 +187,9 @@ uvec2 convert(uint type, uint to, uvec2 a, bool stored) {
     // An integer that f32 rounds is infinite in f16, so only bf16 could be rounded twice.
     bool by_bits = type == TYPE_I64 || (to == TYPE_BF16 && (type == TYPE_I32 || type == TYPE_U32));
     if (!from_float) x = by_bits ? wide_to_float(whole, to != TYPE_F32) : type == TYPE_U32 ? float(a.x) : float(int(a.x));
-    return uvec2(stored ? floatBitsToUint(x) : widen(to, narrow(to, floatBitsToUint(x))), 0);
+    // NVIDIA's compiler takes unpacking what was just packed for doing nothing, so f16 goes by its bits.
+    uint bits = floatBitsToUint(x);
+    return uvec2(stored ? bits : widen(to, mix(narrow(to, bits), half_bits(bits), to == TYPE_F16)), 0);
 }
 
 // `stored_as` is the target's type in the last step, and no float type in the others.

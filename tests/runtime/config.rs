@@ -48,6 +48,9 @@ fn masking_a_feature_masks_those_that_need_it() {
     let gone = Features::FLOAT_16
         | Features::INT_64
         | Features::COOPERATIVE_MATRIX
+        | Features::BF16_MATRICES
+        | Features::MATRIX_OPERATIONS
+        | Features::WORKGROUP_MATRICES
         | Features::ATOMIC_INT_64;
     assert_eq!(context.features(), context.adapter().features() - gone);
     assert!(context.matrix_shapes().is_empty());
