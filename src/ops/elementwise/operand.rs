@@ -137,8 +137,8 @@ mod tests {
     #[test]
     fn narrow_floats_are_rounded_once() {
         // Each is just past a tie, on which `f32` would land.
-        assert_eq!(Scalar::from(2049.000_001).rounded(DType::F16), 2050.0);
-        assert_eq!(Scalar::from(2050.999_999).rounded(DType::F16), 2050.0);
+        assert_eq!(Scalar::from(2_049.000_001).rounded(DType::F16), 2050.0);
+        assert_eq!(Scalar::from(2_050.999_999).rounded(DType::F16), 2050.0);
         assert_eq!(Scalar::from((257i64 << 54) + 1).rounded(DType::BF16), (258i64 << 54) as f32);
         assert_eq!(Scalar::from(2049).rounded(DType::F16), 2048.0);
     }
