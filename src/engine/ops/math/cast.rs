@@ -16,7 +16,7 @@ pub(super) const TABLE: &[Operator] = &[
     Operator::new("BitCast", bit_cast).types(TARGET).limited(HALVED_BITS, check_bit_cast),
 ];
 
-const HALVED_BITS: &str = "the bits of f32 in an f16 engine";
+const HALVED_BITS: &str = "The bits of f32 in an f16 engine";
 
 const TARGET: &[Type] = &[Type::Rule(|node, _, _| target(node))];
 

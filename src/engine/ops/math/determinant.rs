@@ -10,7 +10,7 @@ pub(super) const TABLE: &[Operator] =
 
 /// Each row takes some dispatches.
 const MAX_ROWS: usize = 1024;
-const TOO_LARGE: &str = "a matrix of more than 1,024 rows";
+const TOO_LARGE: &str = "A matrix of more than 1,024 rows";
 
 fn determinant(call: &Call) -> Result<Outputs> {
     let (x, context) = (call.tensor(0)?, call.run.context);

@@ -11,13 +11,13 @@ use crate::tensor::DType;
 use crate::{Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("DFT", dft).limited("a two-sided inverse; more than 8,192 points", check_dft),
+    Operator::new("DFT", dft).limited("A two-sided inverse; more than 8,192 points", check_dft),
     Operator::new("STFT", stft).limited(TOO_LONG, |_, _| Ok(())),
 ];
 
 /// The table grows with the square of the length.
 const MAX_LENGTH: usize = 8192;
-const TOO_LONG: &str = "a transform of more than 8,192 points";
+const TOO_LONG: &str = "A transform of more than 8,192 points";
 
 struct Transform {
     length: usize,

@@ -23,7 +23,7 @@ pub(super) const TABLE: &[Operator] = &[
     Operator::new("RandomUniformLike", uniform).types(DRAWN).random(),
 ];
 
-const TRAINING: &str = "training mode, unless the ratio is a constant 0";
+const TRAINING: &str = "Training mode, unless the ratio is a constant 0";
 
 /// The type that the node names, or else its input's.
 const DRAWN: &[Type] = &[Type::Rule(|node, model, _| match type_attribute(node, "dtype")? {

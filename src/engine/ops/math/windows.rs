@@ -18,7 +18,7 @@ pub(super) const TABLE: &[Operator] = &[
     Operator::new("HannWindow", |call| window(call, [0.5, 0.5, 0.0])).types(NAMED),
     Operator::new("MelWeightMatrix", mel_weights)
         .types(NAMED)
-        .limited("more than 4,194,304 weights", |_, _| Ok(())),
+        .limited("More than 4,194,304 weights", |_, _| Ok(())),
 ];
 
 const MAX_MEL_WEIGHTS: usize = 1 << 22;

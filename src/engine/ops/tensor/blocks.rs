@@ -13,7 +13,7 @@ pub(super) const TABLE: &[Operator] = &[
     Operator::new("SpaceToDepth", space_to_depth).limited("", check_mode),
     Operator::new("Col2Im", col2im),
     // ONNX's own test and its definition disagree on what the indices then count.
-    Operator::new("MaxUnpool", max_unpool).limited("no `output_shape`", |node, _| {
+    Operator::new("MaxUnpool", max_unpool).limited("`output_shape`", |node, _| {
         node.input(2).map_or(Ok(()), |_| Err(node.unsupported("the input \"output_shape\"")))
     }),
 ];

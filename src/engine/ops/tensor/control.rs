@@ -18,10 +18,10 @@ pub(super) const TABLE: &[Operator] = &[
     Operator::new("If", branch).types(&[Type::Rule(branch_type)]),
     Operator::new("Loop", repeat)
         .types(&[Type::Rule(|node, model, index| output_type(node, "body", model, index + 1))])
-        .limited("at most 100,000 iterations", |_, _| Ok(())),
+        .limited("More than 100,000 iterations", |_, _| Ok(())),
     Operator::new("Scan", scan)
         .types(&[Type::Rule(|node, model, index| output_type(node, "body", model, index))])
-        .limited("at most 100,000 iterations; no `sequence_lens`", |node, _| {
+        .limited("More than 100,000 iterations; `sequence_lens`", |node, _| {
             let lengths = node.input(0).filter(|_| node.opset < 9);
             lengths.map_or(Ok(()), |_| Err(node.unsupported("the input \"sequence_lens\"")))
         }),

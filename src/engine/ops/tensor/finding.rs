@@ -18,7 +18,7 @@ pub(super) const TABLE: &[Operator] = &[
     Operator::new("Compress", compress),
     Operator::new("Unique", unique)
         .types(&[Type::Input(0), Type::Is(DType::I64)])
-        .limited("slices along `axis` of at most 4,096 elements", |_, _| Ok(())),
+        .limited("Slices along `axis` of more than 4,096 elements", |_, _| Ok(())),
 ];
 
 /// The coordinates, as `[rank, count]`. A scalar counts as a list of one.

@@ -9,10 +9,10 @@ use crate::{Coordinates, Resize, Result, Rounding};
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("Resize", resize).limited(
-        "no `tf_crop_and_resize`; `tf_half_pixel_for_nn` only with `floor`; integers only `nearest`",
+        "`tf_crop_and_resize`; `tf_half_pixel_for_nn` without `floor`; interpolating integers",
         check,
     ),
-    Operator::new("Upsample", resize).limited("integers only `nearest`", check),
+    Operator::new("Upsample", resize).limited("Interpolating integers", check),
 ];
 
 /// The largest denominator that a scale is taken to have been rounded from.
