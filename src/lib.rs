@@ -39,7 +39,7 @@ mod vk;
 
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
-pub use ops::{Activation, Attention, Axes, Epilogue, Generator, Norm, Operand};
+pub use ops::{Activation, Attention, Axes, Epilogue, Generator, Norm, Operand, PackedWeights};
 pub use ops::{Combine, Coordinates, PadMode, Resize, Rounding};
 pub use ops::{ConvOptions, PerAxis, PoolOptions};
 pub use ops::{Expr, Scalar};

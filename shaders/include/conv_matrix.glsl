@@ -48,7 +48,7 @@ int run_of(ivec3 pixel) {
 }
 
 void start_job() {
-    corner = find_tile(m, n);
+    corner = find_tile(m, n, TILE_M, TILE_N);
     k_start = gl_WorkGroupID.z * slice_depth;
     k_end = min(k_start + slice_depth, k);
     uint group = gl_WorkGroupID.y;

@@ -106,6 +106,21 @@ float pow_c(float x, float y) {
     return odd ? with_sign_of(size, x) : size;
 }
 
+// The float nearest to a / b if all three are normal, and otherwise `rough`, the device's own quotient.
+// That may be off by 2.5 units, which is enough to send x / scale to the wrong whole number.
+float nearest_quotient(float a, float b, float rough) {
+    uvec2 bits = uvec2(magnitude_bits(a), magnitude_bits(b)), fields = bits >> 23, mantissas = bits & 0x7fffff | 0x800000;
+    uint lower = uint(mantissas.x < mantissas.y), top = mantissas.x << lower, field = fields.x - fields.y + 127 - lower;
+    float share = 1.0 / float(mantissas.y);
+    // What a guess leaves over is small, so the low word of it is all of it.
+    uint mantissa = uint(float(top) * share * 8388608.0);
+    mantissa += int(floor(float(int((top << 23) - mantissa * mantissas.y)) * share));
+    mantissa += uint(2 * int((top << 23) - mantissa * mantissas.y) > int(mantissas.y));
+    uint sign = (floatBitsToUint(a) ^ floatBitsToUint(b)) & SIGN_BIT;
+    bool normal = all(lessThan(uvec3(fields, field) - 1, uvec3(254)));
+    return normal ? uintBitsToFloat(sign | (field - 1 << 23) + mantissa) : rough;
+}
+
 // Exact, by long division of the mantissas: x - y·trunc(x / y) is wrong when the quotient rounds.
 float fmod_c(float x, float y) {
     uint a = magnitude_bits(x), b = magnitude_bits(y);
@@ -145,9 +160,15 @@ float erfc_tail(float z) {
     return t * terms * exp_c(-z * z);
 }
 
+// max(x, 0) less |x| times the normal distribution's tail. The tail's logarithm is a polynomial that was
+// fitted for the least greatest error in the tail, 4e-8, and that falls all the way to 16.
 float gelu(float x) {
-    float tail = 0.5 * erfc_tail(min(abs(x), 16.0) * 0.707106781);
-    return is_nan(x) ? x : gated(x, is_negative(x) ? tail : 1.0 - tail);
+    float size = min(abs(x), 16.0);
+    float high = -1.91703744e-4 + size * (-1.61293749e-4 + size * (3.37378005e-5 + size * -2.33494757e-6));
+    float slope = -1.151106 + size * (-0.459198296 + size * (-0.0525336117 + size * (0.00712686544 + size * high)));
+    // As integers, the negative numbers are those up to -∞, and every NaN is greater.
+    uint positive = floatBitsToInt(x) <= int(SIGN_BIT | INFINITY_BITS) ? SIGN_BIT : floatBitsToUint(x);
+    return uintBitsToFloat(positive) - size * exp2(size * slope - 1.0);
 }
 
 float gelu_tanh(float x) {

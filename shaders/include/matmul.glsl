@@ -28,7 +28,7 @@ Operand left, right;
 uint c_start;
 
 void start_job() {
-    corner = find_tile(m, n);
+    corner = find_tile(m, n, TILE_M, TILE_N);
     k_start = gl_WorkGroupID.z * slice_depth;
     k_end = min(k_start + slice_depth, k);
     uint outer = gl_WorkGroupID.y / batch[1], inner = gl_WorkGroupID.y % batch[1];

@@ -21,3 +21,9 @@ uint pack_pair(ELEMENT low, ELEMENT high) { return packFloat2x16(f16vec2(low, hi
 
 // Any order of the words is right. In this one, NVIDIA's matrix units take them as they are loaded.
 #define A_ORDER xzyw
+
+// An address as a base, so that the loads of a round differ by constants that need no arithmetic.
+InQuads advanced(uvec2 address, uint vectors) {
+    uint carry, low = uaddCarry(address.x, vectors << 4, carry);
+    return InQuads(uvec2(low, address.y + (vectors >> 28) + carry));
+}

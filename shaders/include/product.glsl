@@ -66,16 +66,7 @@ uvec2 place_in_tile(bool along_k, uint rows, uint i) {
     return along_k ? place : place.yx;
 }
 
-// Tiles are walked in bands of this many rows, so that those running together share lines in cache.
-const uint BAND = 8;
-
-// The first row and column of this workgroup's tile.
-uvec2 find_tile(uint m, uint n) {
-    uint down = (m + TILE_M - 1) / TILE_M, across = (n + TILE_N - 1) / TILE_N;
-    uint band = gl_WorkGroupID.x / (BAND * across), in_band = gl_WorkGroupID.x % (BAND * across);
-    uint height = min(BAND, down - band * BAND);
-    return uvec2((band * BAND + in_band % height) * TILE_M, in_band / height * TILE_N);
-}
+#include "include/bands.glsl"
 
 // Set by the source's `start_job`.
 uvec2 corner;

@@ -203,6 +203,7 @@ uvec2 run_step(uint step, uvec2 a, uvec2 b, uvec2 c, uint stored_as) {
     } else if (op != OP_COPY && IS_AMONG(FLOAT_TYPES)) {
         vec3 x = uintBitsToFloat(uvec3(a.x, b.x, c.x));
         r.x = op <= OP_IS_FINITE ? uint(float_test(op, x.x, x.y)) : floatBitsToUint(float_step(op, x.x, x.y, x.z));
+        if (IS(OP_DIV) && type == TYPE_F32) r.x = floatBitsToUint(nearest_quotient(x.x, x.y, uintBitsToFloat(r.x)));
     } else if (op != OP_COPY && IS_AMONG(~FLOAT_TYPES)) {
         bool signed = kind_of(type) == KIND_INT;
         r = integer_step(op, IS_AMONG(WIDE_TYPES), signed, extended(type, a), extended(type, b), extended(type, c));

@@ -21,6 +21,8 @@ layout(constant_id = 9) const uint OWN = 2;
 layout(constant_id = 10) const uint TILE_KEYS = 64;
 // Whether scores are scaled at once, which an added mask needs, and a scale that is not positive.
 layout(constant_id = 11) const bool SCALES_FIRST = false;
+// Whether the mask is the same for all queries, as that of padding is. It then travels with the keys.
+layout(constant_id = 12) const bool MASKS_KEYS = false;
 
 // In powers of two.
 const float HEADROOM = 6.0;
@@ -36,6 +38,7 @@ const uint K_LINE = K_VECTORS + 1, V_LINE = V_VECTORS + 1;
 const uint V_START = TILE_KEYS * K_LINE, TILES_END = V_START + TILE_KEYS * V_LINE;
 const uint K_LOADS = (TILE_KEYS * K_VECTORS + THREADS - 1) / THREADS;
 const uint V_LOADS = (TILE_KEYS * V_VECTORS + THREADS - 1) / THREADS;
+const uint TERM_LOADS = (TILE_KEYS + THREADS - 1) / THREADS;
 const uint FRAGMENT_SIZE = FRAGMENT_M * SIDE, Q_SIZE = SUBGROUP_COUNT * FRAGMENT_M * K_LINE;
 
 shared uvec4 tiles[TILES_END > Q_SIZE ? TILES_END : Q_SIZE];
@@ -43,12 +46,15 @@ shared uvec4 tiles[TILES_END > Q_SIZE ? TILES_END : Q_SIZE];
 shared vec4 scratch[SUBGROUP_COUNT * FRAGMENT_SIZE / 4];
 // 0, 1, 2, ...: loaded as a fragment, it tells each element where it is.
 shared float places[FRAGMENT_SIZE];
+// With MASKS_KEYS, what the mask adds to the scores of each key of the tile.
+shared float key_terms[MASKS_KEYS ? TILE_KEYS : 1];
 
 FragmentA from_q[OWN * KEY_STEPS];
 Sums results[OWN * VALUE_STEPS], scores[OWN * BLOCK];
 // For each row the subtracted score, in all columns, and the weights so far, summed by column.
 Sums greatest[OWN], totals[OWN];
 uvec4 next_k[K_LOADS], next_v[V_LOADS];
+float next_terms[TERM_LOADS];
 
 #define EACH(e, fragment) [[unroll]] for (int e = 0; e < fragment.length(); e++)
 
@@ -127,6 +133,9 @@ void fetch_tile(Job job, uint first) {
         uvec2 at = turn(i, V_VECTORS);
         next_v[i] = fetch(v, job.v_start / 8 + min(first + at.x, max(job.end_key, 1) - 1) * (v_strides[2] / 8), at.y, VALUE_WIDTH);
     }
+    if (MASKS_KEYS) UNROLLED(i, TERM_LOADS) {
+        next_terms[i] = masked(job, ELEMENT_TYPE, 0, first + gl_LocalInvocationID.x + i * THREADS, 0.0);
+    }
 }
 
 void stash_tile() {
@@ -137,6 +146,10 @@ void stash_tile() {
     UNROLLED(i, V_LOADS) {
         uvec2 at = turn(i, V_VECTORS);
         if (TILE_KEYS * V_VECTORS % THREADS == 0 || at.x < TILE_KEYS) tiles[V_START + at.x * V_LINE + at.y] = next_v[i];
+    }
+    if (MASKS_KEYS) UNROLLED(i, TERM_LOADS) {
+        uint key = gl_LocalInvocationID.x + i * THREADS;
+        if (key < TILE_KEYS) key_terms[key] = next_terms[i];
     }
 }
 
@@ -169,6 +182,13 @@ Sums with_mask(Job job, Sums block, uint first_row, uint first_key) {
     return block;
 }
 
+Sums with_key_terms(Sums block, uint first_key) {
+    Sums terms;
+    coopMatLoad(terms, key_terms, first_key, 0, BY_ROW);
+    EACH(e, terms) block[e] = MASKING == MASK_OPEN && is_negative(terms[e]) ? -INFINITY : block[e] + terms[e];
+    return block;
+}
+
 Sums greater_of(Sums a, Sums b) {
     Sums both = Sums(0.0);
     EACH(e, both) both[e] = max(a[e], b[e]);
@@ -190,7 +210,8 @@ void score_tile(Job job, uint first_key, bool is_open) {
     }
     UNROLLED(i, OWN) UNROLLED(j, BLOCK) {
         if (SCALES_FIRST) scores[i * BLOCK + j] *= scale;
-        if (!is_open) scores[i * BLOCK + j] = with_mask(job, scores[i * BLOCK + j], row_of(job, i), first_key + j * SIDE);
+        if (MASKS_KEYS) scores[i * BLOCK + j] = with_key_terms(scores[i * BLOCK + j], j * SIDE);
+        else if (!is_open) scores[i * BLOCK + j] = with_mask(job, scores[i * BLOCK + j], row_of(job, i), first_key + j * SIDE);
     }
 }
 

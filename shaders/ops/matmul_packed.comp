@@ -20,12 +20,6 @@ const uint SETS = AHEAD + 1;
 
 uvec4 from_a[SETS * OWN_M], from_b[SETS * OWN_N];
 
-// An address as a base, so that the loads of a round differ by constants that need no arithmetic.
-InQuads advanced(uvec2 address, uint vectors) {
-    uint carry, low = uaddCarry(address.x, vectors << 4, carry);
-    return InQuads(uvec2(low, address.y + (vectors >> 28) + carry));
-}
-
 void fetch_slice(InQuads a_at, InQuads b_at, uint slice) {
     UNROLLED(i, OWN_M) from_a[slice % SETS * OWN_M + i] = a_at.items[(slice * OWN_M + i) * LANES];
     UNROLLED(j, OWN_N) from_b[slice % SETS * OWN_N + j] = b_at.items[(slice * OWN_N + j) * LANES];

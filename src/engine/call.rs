@@ -7,7 +7,7 @@ use super::executor::Run;
 use super::model::Node;
 use super::value::Value;
 use crate::tensor::DType;
-use crate::{Expr, Result, Tensor};
+use crate::{Epilogue, Expr, Result, Tensor};
 
 /// An operator's results, in order. It may stop after the last that the node wants.
 pub(crate) type Outputs = SmallVec<[Value; 1]>;
@@ -62,6 +62,15 @@ impl Call<'_> {
 
     pub fn optional(&self, index: usize) -> Result<Option<Tensor>> {
         self.has(index).then(|| self.tensor(index)).transpose()
+    }
+
+    /// The product of `a` and the second input, which may be `transposed`.
+    pub fn matmul(&self, a: &Tensor, transposed: bool, epilogue: Epilogue) -> Result<Tensor> {
+        match self.value(1)? {
+            Value::Packed(_, weights) => a.matmul_weights(weights, epilogue),
+            _ if transposed => a.matmul_with(&self.tensor(1)?.t()?, epilogue),
+            _ => a.matmul_with(&self.tensor(1)?, epilogue),
+        }
     }
 
     /// An input with the element-wise steps that are still due on it.

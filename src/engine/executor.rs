@@ -73,10 +73,12 @@ impl<'a> Run<'a> {
         match value {
             Value::Device(tensor) | Value::Constant(_, tensor) => Ok(tensor.clone()),
             Value::Pending(expr, ..) => expr.eval(),
-            Value::Host(array) if self.on_device(array.dtype()) != array.dtype() => {
+            Value::Host(array) | Value::Packed(array, _)
+                if self.on_device(array.dtype()) != array.dtype() =>
+            {
                 array.halved().upload(self.context)
             }
-            Value::Host(array) => array.upload(self.context),
+            Value::Host(array) | Value::Packed(array, _) => array.upload(self.context),
         }
     }
 

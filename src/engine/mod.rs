@@ -43,8 +43,9 @@ pub use port::{Dim, IoMode, Port};
 pub use summary::{Summary, inspect};
 
 use crate::tensor::{DType, Dims};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, PackedWeights, Result};
 use model::{Model, ValueId, ValueInfo};
+use passes::Role;
 use value::Value;
 
 /// A model that is ready to run on one device. It never changes, and threads may share it.
@@ -89,9 +90,16 @@ impl Engine {
         if weight_bytes > limit {
             return Err(Error::OutOfMemory { requested: weight_bytes, in_use: 0, limit });
         }
-        let upload = |value: &ValueInfo| {
+        let upload = |(value, role): (&ValueInfo, Role)| {
             let Some(array) = &value.constant else { return Ok(None) };
             let mut tensor = on_device(array).upload(&context)?;
+            if let Role::RightSide { transposed } = role
+                && tensor.rank() == 2
+                && matches!(tensor.dtype(), DType::F16 | DType::BF16)
+            {
+                let matrix = if transposed { tensor.t()? } else { tensor };
+                return Ok(Some(Value::Packed(array.clone(), PackedWeights::new(&matrix)?)));
+            }
             if value.channels_last && tensor.rank() > 2 {
                 let rank = tensor.rank();
                 let stored = Dims::from_iter([0].into_iter().chain(2..rank).chain([1]));
@@ -100,7 +108,8 @@ impl Engine {
             }
             Ok(Some(Value::Constant(array.clone(), tensor)))
         };
-        let constants = model.values.iter().map(upload).collect::<Result<_>>()?;
+        let constants = model.values.iter().zip(passes::roles(&model));
+        let constants = constants.map(upload).collect::<Result<_>>()?;
         // Then no stream has to order itself after the uploads.
         context.current_stream().synchronize()?;
         Ok(Self { model, context, inputs, outputs, constants, weight_bytes, memory_limit: limit })

@@ -135,6 +135,32 @@ fn an_f16_engine_keeps_the_types_of_its_ports() {
 }
 
 #[test]
+fn packed_weights_serve_each_form_of_product() {
+    let mut s = Sketch::new(17);
+    let (x, wide) = (s.input(F32, 2), s.input(F32, 3));
+    let [plain, turned, broadcast, bias] =
+        [&[64, 36][..], &[36, 64], &[64, 36], &[36]].map(|shape| s.constant(noise(shape, 1)));
+    let product = s.node("MatMul", &[x, plain], &[]);
+    let layer = s.node("Gemm", &[x, turned, bias], &[("transB", Int(1))]);
+    // This sum is larger than its product, so it cannot be an epilogue.
+    let narrow = s.node("MatMul", &[x, broadcast], &[]);
+    let outputs = [product, layer, s.node("Add", &[narrow, wide], &[])];
+    let [full, half] = [false, true].map(|f16| s.build(&outputs, f16).unwrap());
+    let packed = half.constants.iter().filter(|value| matches!(value, Some(Value::Packed(..))));
+    assert_eq!(packed.count(), 3);
+    for rows in [1, 19] {
+        let inputs = [noise(&[rows, 64], 2), noise(&[2, rows, 36], 3)];
+        let [exact, rounded] = [&full, &half].map(|engine| run(engine, &inputs).unwrap());
+        rounded
+            .iter()
+            .zip(&exact)
+            .for_each(|(found, expected)| assert_close(found, expected, 0.02));
+    }
+    let error = run(&half, &[noise(&[2, 63], 2), noise(&[2, 2, 36], 3)]).unwrap_err();
+    assert!(error.to_string().contains("[2, 63] × [64, 36]"), "{error}");
+}
+
+#[test]
 fn nested_loops_end() {
     let mut s = Sketch::new(17);
     let (x, rounds) = (s.input(I64, 0), s.constant(ints(&[90_000]).reshaped(&[]).unwrap()));

@@ -2,7 +2,7 @@
 
 use super::array::Array;
 use crate::tensor::{DType, Dims};
-use crate::{Expr, Result, Tensor};
+use crate::{Expr, PackedWeights, Result, Tensor};
 
 #[derive(Clone)]
 pub(crate) enum Value {
@@ -11,6 +11,8 @@ pub(crate) enum Value {
     Device(Tensor),
     /// One of the model's constants, which is in both places.
     Constant(Array, Tensor),
+    /// A constant that only matmuls read, as their right side after any `transB`.
+    Packed(Array, PackedWeights),
     /// Element-wise steps that have not run yet.
     Pending(Expr, DType, Dims),
 }
@@ -24,7 +26,7 @@ impl Value {
 
     pub fn shape(&self) -> &[usize] {
         match self {
-            Self::Host(array) | Self::Constant(array, _) => array.shape(),
+            Self::Host(array) | Self::Constant(array, _) | Self::Packed(array, _) => array.shape(),
             Self::Device(tensor) => tensor.shape(),
             Self::Pending(_, _, shape) => shape,
         }
@@ -35,6 +37,7 @@ impl Value {
         match self {
             Self::Host(array) => array.dtype(),
             Self::Device(tensor) | Self::Constant(_, tensor) => tensor.dtype(),
+            Self::Packed(_, weights) => weights.dtype(),
             Self::Pending(_, dtype, _) => *dtype,
         }
     }
@@ -42,7 +45,7 @@ impl Value {
     /// The elements, if the host has them.
     pub fn known(&self) -> Option<&Array> {
         match self {
-            Self::Host(array) | Self::Constant(array, _) => Some(array),
+            Self::Host(array) | Self::Constant(array, _) | Self::Packed(array, _) => Some(array),
             Self::Device(_) | Self::Pending(..) => None,
         }
     }

@@ -29,6 +29,7 @@ pub use conv::ConvOptions;
 pub use elementwise::{Expr, Operand, Scalar};
 pub use epilogue::{Activation, Epilogue};
 pub use index::{Combine, PadMode};
+pub use matmul::PackedWeights;
 pub use norm::Norm;
 pub use pool::PoolOptions;
 pub use random::Generator;

@@ -40,6 +40,8 @@ pub(crate) struct Core {
     pub debug_labels: bool,
     /// The answer of `runtime/start.comp`, which is set before any other kernel runs.
     pub packs_halves_exactly: AtomicBool,
+    /// The answers of `ops/fragment_places.comp` for `f16` and `bf16`, once they were needed.
+    pub fragment_places: [OnceLock<Vec<usize>>; 2],
     pub health: Arc<Health>,
     pub memory: Memory,
     pub cleanup: CleanupList,
@@ -73,6 +75,7 @@ impl Core {
             work_limit: config.work_limit_for(adapter.kind()),
             debug_labels: config.debug_labels || adapter.is_validated(),
             packs_halves_exactly: AtomicBool::new(false),
+            fragment_places: Default::default(),
             health: Arc::new(Health::new(&device)),
             cleanup: CleanupList::default(),
             caches: Caches::new(&device, config.cache_dir.as_deref())?,

@@ -18,6 +18,7 @@ mod weights;
 
 pub(super) use schedule::schedule;
 pub(super) use types::{infer_types, refusals};
+pub(super) use weights::{Role, roles};
 
 use super::model::Model;
 use crate::{Context, Result};

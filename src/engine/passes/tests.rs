@@ -182,6 +182,29 @@ fn only_large_weights_are_halved_on_the_host() {
 }
 
 #[test]
+fn only_what_matmuls_alone_read_alike_is_a_right_side() {
+    let mut s = Sketch::new(17);
+    let x = s.input(F32, 2);
+    let all @ [twice, turned, both_ways, left, returned, in_branch] =
+        [(); 6].map(|()| s.constant(noise(&[2, 2], 1)));
+    for right in [twice, twice, both_ways, left, returned, in_branch] {
+        s.node("MatMul", &[x, right], &[]);
+    }
+    for right in [turned, both_ways] {
+        s.node("vkiln.MatMul", &[x, right], &[("transB", Int(1))]);
+    }
+    s.node("MatMul", &[left, x], &[]);
+    let branch = s.subgraph(|_| vec![in_branch]);
+    s.node("If", &[x], &[("then_branch", branch)]);
+    let found = roles(&s.finish(&[returned]));
+    let [plain, transposed] = [false, true].map(|transposed| Role::RightSide { transposed });
+    assert_eq!(
+        all.map(|id| found[id.index()]),
+        [plain, transposed, Role::Other, Role::Other, Role::Other, Role::Other]
+    );
+}
+
+#[test]
 fn a_chain_defers_up_to_a_value_with_two_readers() {
     let mut s = Sketch::new(17);
     let x = s.input(F32, 1);

@@ -1,7 +1,7 @@
 //! Chooses how the weights are stored.
 
 use crate::engine::model::Model;
-use crate::engine::ops::fused::CONV;
+use crate::engine::ops::fused::{CONV, MATMUL};
 use crate::tensor::DType;
 
 /// Smaller constants keep their precision on the host, where they may be scales or bounds.
@@ -28,4 +28,36 @@ pub(super) fn halve(model: &mut Model) {
             *array = array.halved();
         }
     }
+}
+
+/// What a model reads a value as.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Unread,
+    /// Only as the right side of matmuls, so that it can be packed for them.
+    RightSide {
+        transposed: bool,
+    },
+    Other,
+}
+
+/// By value.
+pub(crate) fn roles(model: &Model) -> Vec<Role> {
+    let mut roles = vec![Role::Unread; model.values.len()];
+    model.graph.outputs.iter().for_each(|id| roles[id.index()] = Role::Other);
+    model.graph.for_each_node(&mut |node| {
+        let right_side = match (&*node.op, node.flag("transB", false)) {
+            ("MatMul", _) => Role::RightSide { transposed: false },
+            ("Gemm" | MATMUL, Ok(transposed)) => Role::RightSide { transposed },
+            _ => Role::Other,
+        };
+        let results = node.subgraphs().flat_map(|graph| &graph.outputs);
+        results.for_each(|id| roles[id.index()] = Role::Other);
+        for (index, id) in node.inputs.iter().enumerate() {
+            let Some(known) = id.map(|id| &mut roles[id.index()]) else { continue };
+            let agrees = index == 1 && [Role::Unread, right_side].contains(known);
+            *known = if agrees { right_side } else { Role::Other };
+        }
+    });
+    roles
 }

@@ -47,7 +47,7 @@ impl Kernel {
         let [k_line, v_line] = [sizes.key_width, sizes.value_width]
             .map(|width| 2 * (width as u32).next_multiple_of(fragment.n) + 16);
         let tiles = (keys * fragment.n * (k_line + v_line)).max(subgroups * fragment.m * k_line);
-        let shared_bytes = tiles + fragment.m * fragment.n * (6 * subgroups + 4);
+        let shared_bytes = tiles + fragment.n * (fragment.m * (6 * subgroups + 4) + 4 * keys);
         let fits = problem.is_aligned(8)
             && sizes.key_width.max(sizes.value_width) <= FRAGMENTS_WIDTH
             && SLICE_STEP.is_multiple_of((keys * fragment.n) as usize)
@@ -61,9 +61,15 @@ impl Kernel {
         // Two fragments of queries halve the reads of shared memory, where the registers hold them,
         // the work is long, and there are workgroups enough.
         let narrow = sizes.key_width + sizes.value_width <= 128 && sizes.mask == codes::MASK_NONE;
-        let plenty = sizes.rows().min(sizes.keys) > 256
-            && sizes.batch * sizes.heads * sizes.queries >= 256 * 128;
-        let usual = if narrow && plenty { (4, 2, 2) } else { (4, 1, 2) };
+        let plenty = sizes.batch * sizes.heads * sizes.queries >= 256 * 128;
+        // Thin heads with padding are a small encoder's, whose few tiles of keys had better be long.
+        let thin = sizes.key_width + sizes.value_width <= 64 && sizes.masks_keys;
+        let usual = match thin {
+            true if plenty && sizes.rows() > 64 => (4, 2, 4),
+            true => (4, 1, 4),
+            false if narrow && plenty && sizes.rows().min(sizes.keys) > 256 => (4, 2, 2),
+            false => (4, 1, 2),
+        };
         let on_fragments = || {
             Self::on_fragments(problem, usual).or_else(|| Self::on_fragments(problem, (4, 1, 1)))
         };
@@ -75,8 +81,8 @@ impl Kernel {
 
     pub fn candidates(problem: &Problem) -> Vec<Self> {
         let narrow = problem.sizes.key_width + problem.sizes.value_width <= 128;
-        let shapes =
-            [(4, 1, 2), (4, 1, 4), (8, 1, 4)].into_iter().chain(narrow.then_some((4, 2, 2)));
+        let doubled = [(4, 2, 2), (4, 2, 4)].into_iter().filter(|_| narrow);
+        let shapes = [(4, 1, 2), (4, 1, 4), (8, 1, 4)].into_iter().chain(doubled);
         let on_fragments = shapes.filter_map(|shape| Self::on_fragments(problem, shape));
         [Self::Tiled].into_iter().chain(Self::few(problem)).chain(on_fragments).collect()
     }
@@ -208,6 +214,7 @@ impl Kernel {
                     subgroup_count: subgroups,
                     own,
                     tile_keys: keys * fragment.n,
+                    masks_keys: sizes.masks_keys,
                     scales_first: sizes.mask == codes::MASK_ADDED || !(1e-20..1e20).contains(scale),
                 })
                 .launch(context, grid("attention_coopmat", threads, work / MATRIX_UNIT_SPEEDUP))

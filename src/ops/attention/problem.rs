@@ -81,6 +81,8 @@ pub(super) struct Sizes {
     /// One of `codes::MASK_*`.
     pub mask: u32,
     pub causal: bool,
+    /// Whether there is a mask, and all the rows of a workgroup have the same one.
+    pub masks_keys: bool,
 }
 
 impl Sizes {
@@ -162,21 +164,27 @@ impl Problem {
             DType::Bool => codes::MASK_OPEN,
             _ => codes::MASK_ADDED,
         });
+        let mut sizes = Sizes {
+            dtype: q.dtype(),
+            batch: batch.iter().product(),
+            heads,
+            group: heads / key_heads,
+            queries,
+            keys,
+            key_width: width.max(1),
+            value_width,
+            mask,
+            causal: diagonal < keys as isize - 1,
+            masks_keys: false,
+        };
+        let mask = options.mask.map(|mask| with_four_axes(mask, batch)).transpose()?;
+        sizes.masks_keys = mask.as_ref().map(strides).is_some_and(|[_, by_head, by_query]| {
+            !sizes.causal && by_query == 0 && (by_head == 0 || sizes.folded() == 1)
+        });
         Ok(Self {
             qkv: [by_rows(q)?, by_rows(k)?, by_rows(v)?],
-            mask: options.mask.map(|mask| with_four_axes(mask, batch)).transpose()?,
-            sizes: Sizes {
-                dtype: q.dtype(),
-                batch: batch.iter().product(),
-                heads,
-                group: heads / key_heads,
-                queries,
-                keys,
-                key_width: width.max(1),
-                value_width,
-                mask,
-                causal: diagonal < keys as isize - 1,
-            },
+            mask,
+            sizes,
             diagonal: diagonal.clamp(-(queries as isize), keys as isize) as i32,
             scale: options.scale.unwrap_or((width.max(1) as f64).sqrt().recip() as f32),
             tokens_first: q.rank() == 4 && q.strides()[1] < q.strides()[2],

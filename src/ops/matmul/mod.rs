@@ -4,8 +4,10 @@ mod packed;
 mod problem;
 mod tiles;
 mod vector;
+mod weights;
 
 use problem::Problem;
+pub use weights::PackedWeights;
 
 use super::epilogue::{Epilogue, Finish};
 use super::product::Plan;

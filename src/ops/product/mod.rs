@@ -3,7 +3,7 @@
 mod choice;
 mod tiling;
 
-pub(super) use choice::{Plan, Sizes, compiles_slowly};
+pub(super) use choice::{MULTIPROCESSORS, Plan, Sizes, compiles_slowly};
 pub(super) use tiling::{Tiling, best_fragment};
 
 use super::epilogue::Finish;

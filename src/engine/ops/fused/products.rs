@@ -44,17 +44,16 @@ fn apart(call: &Call, product: &Tensor, addends: &[usize]) -> Result<Outputs> {
 }
 
 pub(super) fn matmul(call: &Call) -> Result<Outputs> {
-    let (a, b) = (call.tensor(0)?, call.tensor(1)?);
-    let b = if call.node.flag("transB", false)? { b.t()? } else { b };
+    let (a, transposed) = (call.tensor(0)?, call.node.flag("transB", false)?);
     let (bias, residual) = (call.optional(BIAS)?, call.optional(RESIDUAL)?);
     let epilogue = Epilogue::new()
         .bias(bias.as_ref())
         .residual(residual.as_ref())
         .activation(activation(call)?);
     // With a vector on the right the result has no columns for a bias.
-    match (b.rank() > 1).then(|| a.matmul_with(&b, epilogue)) {
+    match (call.shape(1)?.len() > 1).then(|| call.matmul(&a, transposed, epilogue)) {
         None | Some(Err(Error::InvalidArgument { .. })) => {
-            apart(call, &a.matmul(&b)?, &[BIAS, RESIDUAL])
+            apart(call, &call.matmul(&a, transposed, Epilogue::new())?, &[BIAS, RESIDUAL])
         }
         Some(result) => one(result?),
     }

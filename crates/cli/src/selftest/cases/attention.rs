@@ -126,6 +126,7 @@ pub fn cases(table: &mut Table) {
         masks(table, dtype);
         forms(table, dtype);
     }
+    padding(table);
     add(table, "bf16/70x90".into(), qkv(BF16, [1, 1], [70, 90], [16, 16]), PLAIN);
     add(table, "bf16/decoding".into(), qkv(BF16, [2, 1], [1, 600], [16, 16]), PLAIN);
     for widths in [[16, 16], [64, 64], [128, 128], [80, 40], [256, 256]] {
@@ -211,6 +212,35 @@ fn masks(table: &mut Table, dtype: DType) {
         let mut inputs = with(random(Bool, [keys]).with(1, 0.0));
         inputs[1] = inputs[1].clone().with(16, f64::NAN);
         add(table, format!("{dtype}-bool-mask-{queries}/nan-in-hidden-key"), inputs, CAUSAL);
+    }
+}
+
+/// Masks that are the same for all queries, which travel with the keys.
+fn padding(table: &mut Table) {
+    let with = |heads, mask| [qkv(F16, heads, [35, 150], [16, 16]), vec![mask]].concat();
+    let (added, open) = (random(F16, [2, 1, 1, 150]), random(Bool, [2, 1, 1, 150]));
+    let masks = [
+        ("added/batch", [2, 2], added.clone()),
+        ("added/closed", [2, 2], added.clone().starting_with(&[CLOSED; 220])),
+        ("added/lowest", [2, 2], added.clone().starting_with(&[f16::MIN.into(); 140])),
+        ("added/by-head", [2, 2], random(F16, [2, 1, 150]).strided()),
+        ("added/one-number", [2, 2], random(F16, [1])),
+        ("folded/shared", [4, 2], added.clone()),
+        ("folded/by-head", [4, 2], random(F16, [4, 1, 150])),
+        ("bool/closed", [2, 2], open.clone().starting_with(&[0.0; 220])),
+    ];
+    for (name, heads, mask) in masks {
+        add(table, format!("f16-padding-{name}"), with(heads, mask), PLAIN)
+            .on_matrix_units("attention_coopmat");
+    }
+    let mut inputs = with([2, 2], open.with(1, 0.0));
+    inputs[1] = inputs[1].clone().with(16, f64::NAN);
+    add(table, "f16-padding-bool/nan-in-hidden-key".into(), inputs, PLAIN);
+    let sliced = [qkv(F16, [1, 1], [20, 1100], [16, 16]), vec![random(F16, [1100])]].concat();
+    for (name, inputs) in [("whole", with([2, 2], added)), ("sliced", sliced)] {
+        add(table, format!("f16-padding-each-kernel/{name}"), inputs, PLAIN)
+            .on_each_kernel()
+            .slow_in_software(true);
     }
 }
 

@@ -174,6 +174,14 @@ fn operators(table: &mut Table) {
             }
         }
     }
+    // The first quotients are nearly halves, which a unit either way would send to another whole number.
+    let sides = [[0.5, -2.5, 1.34], [5.0 / 255.0, 5.0 / 255.0, 1.34]];
+    table.computes(
+        "div-f32/rounded",
+        sides.map(|first| random(F32, [20_003]).between(1e-3, 9.0).starting_with(&first)),
+        |x| x[0].div(&x[1]),
+        |x| x[0].zip(&x[1], F32, |a, b| Approx::exact(a / b)),
+    );
     for (name, operator, rule, dtype, number) in WITH_NUMBERS {
         table.computes(
             format!("{name}-{dtype}-number/edges"),

@@ -31,6 +31,7 @@ mod slice;
 mod softmax;
 mod sort;
 mod unary;
+mod weights;
 mod wide;
 mod window;
 
@@ -43,6 +44,7 @@ const FAMILIES: &[Family] = &[
     ("matmul", matmul::cases),
     ("attention", attention::cases),
     ("epilogue", epilogue::cases),
+    ("weights", weights::cases),
     ("conv", conv::cases),
     ("pool", pool::cases),
     ("softmax", softmax::cases),

@@ -220,7 +220,7 @@ fn softplus(x: f64) -> Approx {
     Approx::within(x.max(0.0) + rest.value, 0.5).or_off_by(rest.slack)
 }
 
-/// A series below 1, and from there the tail that `gelu` uses.
+/// A series below 1, and from there the normal distribution's tail.
 fn erf(x: f64) -> Approx {
     if x.abs() < 1.0 {
         return Approx::within(erf_by_series(x), 3.0);
@@ -244,8 +244,8 @@ fn gated(x: f64, gate: Approx) -> Approx {
     Approx::within(x * gate.value, 0.5).or_off_by(x.abs() * gate.slack)
 }
 
-/// The device takes the tail from a formula that is good to 7.5e-8: a polynomial of five terms in
-/// a quotient, times `exp(-x²/2)`.
+/// The device takes the tail from formulas that are good to 7.5e-8. The one that rounds most is
+/// `erf`'s: a polynomial of five terms in a quotient, times `exp(-x²/2)`.
 fn normal_distribution(x: f64) -> Approx {
     let z = x.abs() / SQRT_2;
     let tail = erfc(z) / 2.0;

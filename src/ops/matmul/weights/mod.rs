@@ -1,0 +1,231 @@
+//! Products with a matrix that is packed once and used many times.
+
+mod shape;
+mod spread;
+
+use std::fmt;
+use std::sync::Arc;
+
+use shape::Shape;
+use spread::Fragments;
+
+use crate::ops::epilogue::{Epilogue, Finish};
+use crate::ops::product::{MATRIX_UNIT_SPEEDUP, MAX_DEPTH};
+use crate::ops::tuning::run_best;
+use crate::ops::{check_alike, check_float};
+use crate::runtime::{Context, Grid, kernels};
+use crate::tensor::{DType, Dims, MAX_ELEMENTS, Tensor};
+use crate::{DeviceValue, Error, Result};
+
+const NAME: &str = "matmul_weights";
+/// The elements in a step of the kernel's depth.
+const STEP: usize = 64;
+
+/// The right side of many matmuls, such as a layer's weights, in the form that its device multiplies
+/// fastest. It is a copy, which later writes to the tensor do not change. Clones share it.
+///
+/// ```
+/// use vkiln::{Epilogue, PackedWeights, Tensor};
+///
+/// let context = vkiln::context()?;
+/// let weights = PackedWeights::new(&Tensor::from_slice(&context, &[1.0f32, 1.0, 1.0, -1.0], [2, 2])?)?;
+/// let x = Tensor::from_slice(&context, &[1.0f32, 2.0], [1, 2])?;
+/// assert_eq!(x.matmul_weights(&weights, Epilogue::new())?.to_vec::<f32>()?, [3.0, -1.0]);
+/// # Ok::<(), vkiln::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct PackedWeights {
+    /// With `fragments`, it is `[panels × rounds, block]`. Without, it is the plain matrix.
+    stored: Tensor,
+    fragments: Option<Arc<Fragments>>,
+    shape: [usize; 2],
+}
+
+impl PackedWeights {
+    /// Packs a matrix of floats, `[depth, columns]`. Pass a linear layer's weight as `&weight.t()?`.
+    ///
+    /// The first call for a type on a Context may wait for the current stream.
+    pub fn new(matrix: &Tensor) -> Result<Self> {
+        check_float(NAME, matrix)?;
+        let &[k, n] = matrix.shape() else {
+            let reason = format!("the weights have to be a matrix, and are {:?}", matrix.shape());
+            return Err(Error::invalid(NAME, reason));
+        };
+        let (context, dtype, shape) = (matrix.context(), matrix.dtype(), [k, n]);
+        let fits = |fragments: &Fragments| {
+            k.is_multiple_of(STEP)
+                && n.is_multiple_of(4)
+                && k <= MAX_DEPTH
+                && (1..=MAX_ELEMENTS).contains(&(k * n.next_multiple_of(fragments.panel())))
+        };
+        let Some(fragments) = Fragments::of(context, dtype)?.filter(fits) else {
+            return Ok(Self { stored: matrix.duplicate()?, fragments: None, shape });
+        };
+        let (round, panel) = (fragments.round(), fragments.panel());
+        let padded = match n.next_multiple_of(panel) {
+            whole if whole == n => matrix.clone(),
+            whole => {
+                let padded = Tensor::zeros(context, [k, whole], dtype)?;
+                padded.slice(1, ..n)?.copy_from(matrix).map(|()| padded)?
+            }
+        };
+        let blocks = padded.view([k / round, round, n.div_ceil(panel), panel])?;
+        let blocks = blocks
+            .with_axes(&[2, 0, 1, 3])
+            .reshape([blocks.len() / (round * panel), round * panel])?;
+        let stored = blocks
+            .gather(1, &Tensor::from_slice(context, &fragments.packing(), [round * panel])?)?;
+        Ok(Self { stored, fragments: Some(Arc::new(fragments)), shape })
+    }
+
+    /// The matrix's depth and columns.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The matrix's type.
+    pub fn dtype(&self) -> DType {
+        self.stored.dtype()
+    }
+
+    /// A new tensor with the matrix.
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        let Some(fragments) = &self.fragments else { return self.stored.duplicate() };
+        let ([k, n], round, panel) = (self.shape, fragments.round(), fragments.panel());
+        let mut places = vec![0; round * panel];
+        (0u32..).zip(fragments.packing()).for_each(|(place, plain)| places[plain as usize] = place);
+        let places = Tensor::from_slice(self.stored.context(), &places, [round * panel])?;
+        let blocks = self.stored.gather(1, &places)?.view([n.div_ceil(panel), k, panel])?;
+        blocks.with_axes(&[1, 0, 2]).reshape([k, n.next_multiple_of(panel)])?.slice(1, ..n)
+    }
+
+    fn launch(
+        &self,
+        fragments: &Fragments,
+        shape: Shape,
+        rows: &Tensor,
+        (target, finish): &(Tensor, Finish),
+    ) -> Result<()> {
+        let (context, [k, n], m) = (target.context(), self.shape, rows.shape()[0]);
+        let Shape { own, panels, down, across, parts, ahead, turns } = shape;
+        let Fragments { side, input, sums, .. } = fragments;
+        let (tile, workgroups) = (shape.tile(fragments), shape.count(fragments, [m, n]));
+        let threads = shape.subgroups() * context.limits().subgroup_size;
+        let work = workgroups as u64 * (tile[0] * tile[1]) as u64 * k as u64;
+        let grid = Grid::of_workgroups(NAME, [workgroups, 1, 1], threads);
+        kernels::MatmulWeights {
+            bf16: self.dtype() == DType::BF16,
+            fragment_m: *side as u32,
+            fragment_n: *side as u32,
+            fragment_k: *side as u32,
+            own,
+            panels,
+            down,
+            across,
+            parts,
+            ahead,
+            x_height: input.height,
+            x_order: input.order,
+            x_columns: input.columns,
+            x_column_bits: input.column_bits,
+            x_set_bits: input.set_bits,
+            sums_height: sums.height,
+            sums_order: sums.order,
+            sums_columns: sums.columns,
+            sums_column_bits: sums.column_bits,
+            sums_set_bits: sums.set_bits,
+            epilogue: finish.code,
+            x: rows.input(),
+            weights: self.stored.input(),
+            c: target.output(),
+            bias: finish.bias(),
+            residual: finish.residual(),
+            m: m as u32,
+            n: n as u32,
+            steps: (k / STEP) as u32,
+            pitch: (rows.layout().broadcast_stride(1) / 8) as u32,
+            turns,
+            parameters: finish.parameters,
+        }
+        .launch(context, grid.with_work(work / MATRIX_UNIT_SPEEDUP))
+    }
+}
+
+impl fmt::Debug for PackedWeights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PackedWeights<{}>{:?}", self.dtype(), self.shape)
+    }
+}
+
+impl DeviceValue for PackedWeights {
+    fn visit_contexts(&self, visit: &mut dyn FnMut(&Context)) {
+        self.stored.visit_contexts(visit);
+    }
+}
+
+/// Matrix multiplication by packed weights.
+impl Tensor {
+    /// [`matmul_with`](Self::matmul_with) for a right side that has been packed.
+    pub fn matmul_weights(&self, weights: &PackedWeights, epilogue: Epilogue) -> Result<Tensor> {
+        let Some(fragments) = &weights.fragments else {
+            return self.matmul_with(&weights.stored, epilogue);
+        };
+        if self.dtype() != weights.dtype() {
+            let reason = format!("types differ: {self:?} and {weights:?}; cast one first");
+            return Err(Error::invalid(NAME, reason));
+        }
+        check_alike(NAME, self, &weights.stored)?;
+        let (context, [k, n]) = (self.context(), weights.shape);
+        let Some(leading) = self.shape().strip_suffix(&[k]) else {
+            let reason = format!("inner sizes differ: {:?} × {:?}", self.shape(), weights.shape);
+            return Err(Error::invalid(NAME, reason));
+        };
+        let (m, result) = (self.len() / k, Dims::from_iter(leading.iter().copied().chain([n])));
+        let start = || {
+            let target = Tensor::allocate(NAME, context, &result, self.dtype())?;
+            epilogue.prepare(NAME, &target, n).map(|finish| (target, finish))
+        };
+        let first = start()?;
+        if m == 0 {
+            return Ok(first.0);
+        }
+        let rows = self.reshape([m, k])?;
+        let [pitch, stride] = [1, 0].map(|back| rows.layout().broadcast_stride(back));
+        let aligned = stride == 1 && pitch % 8 == 0 && rows.is_aligned(8);
+        let rows = if aligned { rows } else { rows.duplicate()? };
+
+        let first = std::cell::Cell::new(Some(first));
+        let run = |shape: Option<Shape>| {
+            let Some(shape) = shape else {
+                return self.matmul_with(&weights.to_tensor()?, epilogue);
+            };
+            let output = first.take().map_or_else(start, Ok)?;
+            weights.launch(fragments, shape, &rows, &output).map(|()| output.0)
+        };
+        // The plain matmul comes first, for tuning to check the others against.
+        let shapes = || {
+            let packed = Shape::candidates(context, fragments, k).into_iter().map(Some);
+            [None].into_iter().chain(packed).collect()
+        };
+        let default = Some(Shape::choose(context, fragments, [m, n, k]));
+        run_best(context, (NAME, self.dtype(), [m, n, k]), default, shapes, run)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ops::product::best_fragment;
+
+    #[test]
+    fn the_known_drivers_answer_with_a_spread_that_can_be_packed() {
+        let context = crate::context().unwrap();
+        let eight_each = best_fragment(&context, DType::F16)
+            .is_some_and(|shape| shape.m * shape.k == 8 * context.limits().subgroup_size);
+        let matrix = Tensor::zeros(&context, [64, 8], DType::F16).unwrap();
+        assert_eq!(
+            PackedWeights::new(&matrix).unwrap().fragments.is_some(),
+            eight_each && context.adapter().matrices().spread_evenly
+        );
+    }
+}
