@@ -1,6 +1,7 @@
 #version 460
-// Matmul of rows by weights that were packed beforehand. Both go from memory straight into the registers
-// that the matrix units read, and the results straight back, so subgroups need no barrier.
+// Matmul of rows by weights that were packed beforehand. The weights go from memory straight into the
+// registers that the matrix units read, and the results straight back. So does the input, unless the
+// subgroups share it: each then loads a part of every step, and hands it on through shared memory.
 //
 // It computes the transposed product, in which a fragment's columns are rows of the input and of the
 // result. The packing orders the weights' depth so that an invocation needs eight neighbours of an input
@@ -20,6 +21,8 @@ layout(constant_id = 2) const uint PANELS = 2;
 layout(constant_id = 5) const uint PARTS = 1;
 // The slices of the weights that are on their way: 2 or 4.
 layout(constant_id = 6) const uint AHEAD = 2;
+// The subgroups that share the input, or 0. They are all of the workgroup, and lie side by side.
+layout(constant_id = 7) const uint SHARERS = 0;
 
 // What an invocation holds of a fragment of the input (X) and of the sums: HEIGHT elements in each of
 // some columns. The tables have four bits an entry.
@@ -73,8 +76,16 @@ uint of_invocation(uint table) {
 }
 
 Sums sums[OWN * WIDTH];
-uvec4 from_x[ROUNDS * OWN * X_ROWS], from_weights[AHEAD * WIDTH];
-uint x_starts[OWN * X_ROWS];
+// A block is a round of one fragment of rows. The subgroup loads SHARE of a step's BLOCKS.
+const bool STAGED = SHARERS > 0;
+const uint BLOCKS = OWN * ROUNDS, SHARE = STAGED ? (BLOCKS + SHARERS - 1) / (STAGED ? SHARERS : 1) : BLOCKS;
+uvec4 from_x[SHARE * X_ROWS], from_weights[AHEAD * WIDTH];
+uint x_starts[SHARE * X_ROWS], first_block;
+// Two steps of [fragment of rows, slice, invocation].
+const uint STAGE = OWN * SLICES * LANES;
+shared uvec4 stages[STAGED ? 2 * STAGE : 1];
+// Where this invocation reads the current step, and writes the next.
+uint stage_now, stage_next;
 // The row and the column of the first sum that this invocation holds.
 uvec2 origin;
 
@@ -84,28 +95,59 @@ InQuads panel_step(uint panel, uint step) {
     return advanced(uvec2(weights), (panel * steps + step) * PANEL_STEP + gl_SubgroupInvocationID);
 }
 
-void fetch_round(uint round, uint step) {
-    UNROLLED(i, OWN * X_ROWS) {
-        InQuads at = advanced(uvec2(x), x_starts[i] + step * ROUNDS * ROUND_RUNS);
-        from_x[round * OWN * X_ROWS + i] = at.items[round * ROUND_RUNS];
+void fetch_block(uint block, uint step) {
+    uint round = STAGED ? 0 : block % ROUNDS;
+    UNROLLED(r, X_ROWS) {
+        InQuads at = advanced(uvec2(x), x_starts[(block - round) * X_ROWS + r] + step * ROUNDS * ROUND_RUNS);
+        from_x[block * X_ROWS + r] = at.items[round * ROUND_RUNS];
     }
 }
 
-FragmentB x_fragment(uint i, uint slice) {
-    FragmentB fragment;
-    UNROLLED(e, EIGHT) {
-        uint place = entry(X_ORDER, e), depth = slice % ROUND * X_HEIGHT + place % X_HEIGHT;
-        uint word = from_x[(slice / ROUND * OWN + i) * X_ROWS + place / X_HEIGHT][depth / 2];
-        fragment[e] = UNPACK_PAIR(word)[depth % 2];
+// The elements of a fragment of the input, from the block that holds its slice.
+uvec4 x_words(uint block, uint slice) {
+    uvec4 words;
+    UNROLLED(w, FOUR) {
+        ELEMENT pair[2];
+        UNROLLED(e, 2) {
+            uint place = entry(X_ORDER, 2 * w + e), depth = slice % ROUND * X_HEIGHT + place % X_HEIGHT;
+            pair[e] = UNPACK_PAIR(from_x[block * X_ROWS + place / X_HEIGHT][depth / 2])[depth % 2];
+        }
+        words[w] = pack_pair(pair[0], pair[1]);
     }
-    return fragment;
+    return words;
+}
+
+// Hands on the blocks that have arrived, and sends for those of `step`.
+void stage_blocks(uint step) {
+    UNROLLED(block, SHARE) {
+        UNROLLED(slice, ROUND) {
+            uint at = stage_next + ((first_block + block) * ROUND + slice) * LANES;
+            if (SHARE * SHARERS == BLOCKS || first_block + block < BLOCKS) stages[at] = x_words(block, slice);
+        }
+        fetch_block(block, step);
+    }
 }
 
 // Each register is loaded again as soon as it has been used.
 void multiply_step(uint panel, uint step, uint next_panel, uint next_step) {
+    if (STAGED) {
+        barrier();
+        uint written = stage_next;
+        stage_next = stage_now;
+        stage_now = written;
+    }
     UNROLLED(slice, SLICES) {
         FragmentB rows[OWN];
-        UNROLLED(i, OWN) rows[i] = x_fragment(i, slice);
+        UNROLLED(i, OWN) {
+            FragmentB fragment;
+            uvec4 words;
+            if (STAGED) words = stages[stage_now + (i * SLICES + slice) * LANES];
+            else words = x_words(i * ROUNDS + slice / ROUND, slice);
+            UNPACK(fragment, words)
+            rows[i] = fragment;
+        }
+        // The next turn needs the same input again.
+        if (STAGED && slice == 0) stage_blocks(next_step + 1 < steps ? next_step + 1 : 0);
         UNROLLED(j, WIDTH) {
             FragmentA a;
             uvec4 words = from_weights[slice % AHEAD * WIDTH + j].A_ORDER;
@@ -115,7 +157,7 @@ void multiply_step(uint panel, uint step, uint next_panel, uint next_step) {
             InQuads at = panel_step((within ? panel : next_panel) + j / PANEL, within ? step : next_step);
             from_weights[slice % AHEAD * WIDTH + j] = at.items[((slice + AHEAD) % SLICES * PANEL + j % PANEL) * LANES];
         }
-        if (slice % ROUND == ROUND - 1) fetch_round(slice / ROUND, next_step);
+        if (!STAGED && slice % ROUND == ROUND - 1) UNROLLED(i, OWN) fetch_block(i * ROUNDS + slice / ROUND, next_step);
     }
 }
 
@@ -184,17 +226,26 @@ void main() {
     uvec2 corner = find_tile(m, panels, down * OWN * SIDE, across * turns * PANELS);
     uint first_row = corner.x + place / across * OWN * SIDE, panel = corner.y + place % across * turns * PANELS;
     uint end_panel = min(panel + turns * PANELS, panels), first = steps * part / PARTS, end = steps * (part + 1) / PARTS;
-    if (PARTS == 1 && (first_row >= m || panel >= panels)) return;
+    // Sharers all have to reach each barrier, also those past the edge.
+    if (STAGED) end_panel = panel + turns * PANELS;
+    else if (PARTS == 1 && (first_row >= m || panel >= panels)) return;
 
     origin = uvec2(first_row + of_invocation(SUMS_COLUMN_BITS), of_invocation(SUMS_SET_BITS) * RUN);
     // Rows past the edge are clamped: what they load reaches only sums that are not stored.
-    UNROLLED(i, OWN * X_ROWS) {
-        uint row = first_row + of_invocation(X_COLUMN_BITS) + i / X_ROWS * SIDE + entry(X_COLUMNS, i % X_ROWS);
-        x_starts[i] = min(row, m - 1) * pitch + of_invocation(X_SET_BITS);
+    first_block = STAGED ? place * SHARE : 0;
+    UNROLLED(i, SHARE * X_ROWS) {
+        uint block = min(first_block + i / X_ROWS, BLOCKS - 1);
+        uint row = first_row + of_invocation(X_COLUMN_BITS) + block / ROUNDS * SIDE + entry(X_COLUMNS, i % X_ROWS);
+        x_starts[i] = min(row, m - 1) * pitch + block % ROUNDS * ROUND_RUNS + of_invocation(X_SET_BITS);
     }
-    UNROLLED(round, ROUNDS) fetch_round(round, first);
+    UNROLLED(block, SHARE) fetch_block(block, first);
     UNROLLED(slice, AHEAD) UNROLLED(j, WIDTH) {
         from_weights[slice * WIDTH + j] = panel_step(panel + j / PANEL, first).items[(slice * PANEL + j % PANEL) * LANES];
+    }
+    if (STAGED) {
+        stage_next = gl_SubgroupInvocationID;
+        stage_now = stage_next + STAGE;
+        stage_blocks(min(1, steps - 1));
     }
 
     bool goes_on;

@@ -107,7 +107,7 @@ impl PackedWeights {
         (target, finish): &(Tensor, Finish),
     ) -> Result<()> {
         let (context, [k, n], m) = (target.context(), self.shape, rows.shape()[0]);
-        let Shape { own, panels, down, across, parts, ahead, turns } = shape;
+        let Shape { own, panels, down, across, parts, ahead, shares, turns } = shape;
         let Fragments { side, input, sums, .. } = fragments;
         let (tile, workgroups) = (shape.tile(fragments), shape.count(fragments, [m, n]));
         let threads = shape.subgroups() * context.limits().subgroup_size;
@@ -124,6 +124,7 @@ impl PackedWeights {
             across,
             parts,
             ahead,
+            sharers: if shares { across } else { 0 },
             x_height: input.height,
             x_order: input.order,
             x_columns: input.columns,
@@ -227,5 +228,33 @@ mod tests {
             PackedWeights::new(&matrix).unwrap().fragments.is_some(),
             eight_each && context.adapter().matrices().spread_evenly
         );
+    }
+
+    /// The usual shapes that share are slow to compile in software, so these are smaller.
+    #[test]
+    fn subgroups_that_share_their_input_give_the_plain_product() {
+        let context = crate::context().unwrap();
+        let whole = |shape: [usize; 2]| {
+            let items = (0..shape[0] * shape[1]).map(|i| (i * i % 251 % 5) as f32 - 2.0);
+            let tensor = Tensor::from_slice(&context, &Vec::from_iter(items), shape).unwrap();
+            tensor.cast(DType::F16).unwrap()
+        };
+        for (k, across, turns) in [(64, 3, 2), (192, 3, 1), (192, 2, 3)] {
+            let (x, matrix) = (whole([37, k]), whole([k, 140]));
+            let weights = PackedWeights::new(&matrix).unwrap();
+            let Some(fragments) = &weights.fragments else {
+                return crate::tests::skip("this device packs no weights");
+            };
+            let target = Tensor::full_as(&context, [37, 140], f32::NAN, DType::F16).unwrap();
+            let finish = Epilogue::new().prepare(NAME, &target, 140).unwrap();
+            let shape = Shape { turns, ..Shape::sharing(2, 1, across) };
+            weights.launch(fragments, shape, &x, &(target.clone(), finish)).unwrap();
+            let [found, expected] = [target, x.matmul(&matrix).unwrap()];
+            assert_eq!(
+                found.to_vec::<half::f16>().unwrap(),
+                expected.to_vec().unwrap(),
+                "{shape:?}"
+            );
+        }
     }
 }

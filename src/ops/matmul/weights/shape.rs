@@ -3,7 +3,7 @@
 use super::STEP;
 use super::spread::Fragments;
 use crate::ops::allows_local_size;
-use crate::ops::product::{MAX_DEPTH, MULTIPROCESSORS};
+use crate::ops::product::{MAX_DEPTH, MULTIPROCESSORS, compiles_slowly};
 use crate::runtime::Context;
 
 /// The kernel's constants and arguments of these names.
@@ -15,22 +15,38 @@ pub(super) struct Shape {
     pub across: u32,
     pub parts: u32,
     pub ahead: u32,
+    /// Whether the subgroups share their input. `down` and `parts` are then 1.
+    pub shares: bool,
     pub turns: u32,
 }
 
 /// One subgroup, which every device can run.
-const ALONE: Shape = Shape { own: 1, panels: 1, down: 1, across: 1, parts: 1, ahead: 4, turns: 1 };
-/// The usual three. Each costs a pipeline, and a model's lengths should meet few. A subgroup's tile
-/// stops at two by two, since more leaves no registers for the loads that are on their way.
+const ALONE: Shape =
+    Shape { own: 1, panels: 1, down: 1, across: 1, parts: 1, ahead: 4, shares: false, turns: 1 };
+/// Each shape costs a pipeline, so there are few for a model's lengths to meet. Without sharing, a
+/// subgroup's tile stops at two by two: more leaves no registers for the loads that are on their way.
 const SMALL: Shape = Shape { parts: 6, ..ALONE };
 const MEDIUM: Shape = Shape { own: 2, panels: 2, parts: 4, ..ALONE };
 const LARGE: Shape = Shape { own: 2, panels: 2, down: 2, across: 2, ahead: 2, ..ALONE };
-/// The tiles of `MEDIUM` from which it is the fastest, and from which `LARGE` is.
+/// Each with its TFLOP/s on a full H200, and the least depth at which it pays.
+const SHARING: [(Shape, f32, usize); 3] = [
+    (Shape::sharing(4, 1, 12), 350.0, 0),
+    (Shape::sharing(6, 1, 4), 350.0, 0),
+    (Shape::sharing(4, 2, 4), 430.0, 768),
+];
+/// The tiles of `MEDIUM` in a result from which it is the fastest, and from which the others are.
 const MEDIUM_FROM: usize = 96;
 const LARGE_FROM: usize = 320;
-const MAX_TURNS: usize = 6;
+const SHARING_FROM: usize = 1024;
+/// What a workgroup's start costs, as a depth. Turns save it.
+const START: usize = 128;
+const MAX_TURNS: usize = 4;
 
 impl Shape {
+    pub const fn sharing(own: u32, panels: u32, across: u32) -> Self {
+        Self { own, panels, across, ahead: 2, shares: true, ..ALONE }
+    }
+
     pub fn subgroups(self) -> u32 {
         self.down * self.across * self.parts
     }
@@ -49,26 +65,44 @@ impl Shape {
 
     fn fits(self, context: &Context, fragments: &Fragments) -> bool {
         let [rows, columns] = self.tile(fragments);
-        let shared_sums = if self.parts > 1 { self.parts * (rows * columns) as u32 } else { 0 };
+        let shared_bytes = match self.parts {
+            1 if self.shares => 2 * rows * STEP * size_of::<u16>(),
+            1 => 0,
+            parts => parts as usize * rows * columns * size_of::<f32>(),
+        };
         allows_local_size(context, self.subgroups() * context.limits().subgroup_size)
-            && 4 * shared_sums <= context.limits().max_shared_memory
+            && shared_bytes <= context.limits().max_shared_memory as usize
     }
 
-    /// With the turns that end soonest. They save a workgroup's start, which costs about a step, but
-    /// leave fewer workgroups to share out evenly.
-    fn with_best_turns(self, fragments: &Fragments, [m, n, k]: [usize; 3]) -> Self {
-        let cost = |shape: &Self| {
-            let waves = shape.count(fragments, [m, n]).div_ceil(MULTIPROCESSORS as usize);
-            waves * (shape.turns as usize * k / STEP + 1)
-        };
-        let turns = 1..=MAX_TURNS.min(MAX_DEPTH / k) as u32;
-        turns.map(|turns| Self { turns, ..self }).min_by_key(cost).unwrap_or(self)
+    /// The work of the busiest multiprocessor. One holds two workgroups of four subgroups, and a
+    /// workgroup that is left alone there takes half as long again.
+    fn load(self, fragments: &Fragments, [m, n, k]: [usize; 3]) -> f32 {
+        let waves = self.count(fragments, [m, n]).div_ceil(MULTIPROCESSORS as usize);
+        let alone = if self.subgroups() <= 4 && waves % 2 == 1 { 0.5 } else { 0.0 };
+        let [rows, columns] = Self { turns: 1, ..self }.tile(fragments);
+        (waves as f32 + alone) * (rows * columns * (self.turns as usize * k + START)) as f32
+    }
+
+    fn best_sharing(context: &Context, fragments: &Fragments, sizes: [usize; 3]) -> Option<Self> {
+        let depth = sizes[2];
+        let usable = SHARING
+            .into_iter()
+            .filter(|(shape, _, least)| depth >= *least && shape.fits(context, fragments));
+        let timed = usable.flat_map(|(shape, speed, _)| {
+            (1..=MAX_TURNS.min(MAX_DEPTH / depth) as u32)
+                .map(move |turns| Self { turns, ..shape })
+                .map(move |shape| (shape, shape.load(fragments, sizes) / speed))
+        });
+        timed.min_by(|a, b| a.1.total_cmp(&b.1)).map(|best| best.0)
     }
 
     pub fn choose(context: &Context, fragments: &Fragments, sizes: [usize; 3]) -> Self {
         let [m, n, _] = sizes;
         let wanted = match MEDIUM.count(fragments, [m, n]) {
-            LARGE_FROM.. => LARGE.with_best_turns(fragments, sizes),
+            SHARING_FROM.. if !compiles_slowly(context) => {
+                Self::best_sharing(context, fragments, sizes).unwrap_or(LARGE)
+            }
+            LARGE_FROM.. => LARGE,
             MEDIUM_FROM.. => MEDIUM,
             _ => SMALL,
         };
@@ -85,11 +119,12 @@ impl Shape {
             Self { parts: 2, ..MEDIUM },
             LARGE,
             Self { turns: 3, ..LARGE },
-            Self { down: 4, across: 1, turns: 2, ..LARGE },
             Self { own: 3, panels: 1, ahead: 4, ..LARGE },
         ];
+        let sharing =
+            SHARING.iter().flat_map(|&(shape, ..)| [1, 3].map(|turns| Self { turns, ..shape }));
         let usable =
             |shape: &Self| shape.turns as usize * k <= MAX_DEPTH && shape.fits(context, fragments);
-        shapes.into_iter().filter(usable).collect()
+        shapes.into_iter().chain(sharing).filter(usable).collect()
     }
 }
