@@ -65,7 +65,8 @@ pub enum Error {
 
     /// A kernel met a bad value while it ran, such as an index out of range.
     ///
-    /// It is reported once, by the next read-back or synchronisation. The Context still works.
+    /// It is reported once: by the next wait on that kernel's stream or Context, or by a read-back
+    /// of anything computed from its result. The Context still works.
     #[error("an earlier kernel failed on the device: {reason}")]
     #[non_exhaustive]
     Kernel {

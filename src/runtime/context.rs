@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::core::Core;
+use super::fault::ALL_WORDS;
 use super::graph::Capture;
 use super::kernel::{Arg, Grid, kernels};
 use super::lane::Lane;
@@ -66,7 +67,7 @@ impl Context {
                 kernels::Start { answer: Arg::FaultWord, zero: 0 }
                     .launch(self, Grid::linear("start", 1, 1))?;
                 core.finish_all()?;
-                let exact = core.fault_word.flag().swap(0, Ordering::AcqRel) != 0;
+                let exact = core.faults.take_code(ALL_WORDS).is_some();
                 exit::register_hook();
                 STARTED.lock().push((self.adapter().clone(), exact));
                 exact
@@ -104,7 +105,7 @@ impl Context {
         self.check_not_capturing("synchronize")?;
         self.core().wait_for_all()?;
         self.core().collect_garbage()?;
-        self.core().take_fault()
+        self.core().faults.take(ALL_WORDS)
     }
 
     /// As [`synchronize`](Self::synchronize), and then idles the queues and recycles all that the
@@ -114,7 +115,7 @@ impl Context {
     pub fn flush(&self) -> Result<()> {
         self.check_not_capturing("flush")?;
         self.core().finish_all()?;
-        self.core().take_fault()
+        self.core().faults.take(ALL_WORDS)
     }
 
     /// Whether the device was lost, so that every call fails. A new Context gets a new device.

@@ -9,26 +9,24 @@
 //!
 //! No lock is held while the device is waited for.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use super::ContextConfig;
 use super::cleanup::CleanupList;
+use super::fault::FaultWords;
 use super::hazard::{Stamp, Stamps};
 use super::health::Health;
 use super::kernel::Caches;
-use super::kernel::kernels::codes;
 use super::lane::{Lane, MAX_LANES};
 use super::memory::Memory;
 use super::profile::Profiler;
 use super::stream::Loans;
 use super::tuned::TunedChoices;
-use crate::vk::{
-    DescriptorPool, Device, Limits, MemoryKind, QueryPool, QueueKind, RawBuffer, exit,
-};
-use crate::{Error, Result};
+use crate::Result;
+use crate::vk::{DescriptorPool, Device, Limits, QueryPool, QueueKind, exit};
 
 pub(crate) struct Core {
     // First, because dropping a lane waits for its work. Lane 0 is the default stream's.
@@ -51,8 +49,7 @@ pub(crate) struct Core {
     pub descriptors: Arc<Mutex<DescriptorPool>>,
     pub queries: Mutex<QueryPool>,
     pub profiler: Profiler,
-    /// A word of host memory in which kernels report bad values.
-    pub fault_word: RawBuffer,
+    pub faults: FaultWords,
     #[cfg(test)]
     pub journal: super::journal::Journal,
 }
@@ -66,9 +63,7 @@ impl Core {
             adapter.limits().clone()
         };
         let memory = Memory::new(&device, &limits, config.memory_limit)?;
-        let fault_word = RawBuffer::new(memory.allocator(), 4, MemoryKind::Host)?
-            .ok_or_else(|| Error::driver("vkAllocateMemory", "no host-visible memory is left"))?;
-        fault_word.flag().store(0, Ordering::Relaxed);
+        let faults = FaultWords::new(&memory)?;
         let (sets, queries) = (config.descriptor_sets, config.queries);
         let core = Arc::new(Self {
             lanes: std::array::from_fn(|_| OnceLock::new()),
@@ -87,7 +82,7 @@ impl Core {
             #[cfg(test)]
             journal: Default::default(),
             memory,
-            fault_word,
+            faults,
             limits,
             config,
             device,
@@ -144,30 +139,6 @@ impl Core {
             self.lane(stamp.lane).timeline.wait(stamp.position, None)?;
         }
         Ok(())
-    }
-
-    /// Reports, once, a bad value that a finished kernel met.
-    pub fn take_fault(&self) -> Result<()> {
-        let word = self.fault_word.flag();
-        if word.load(Ordering::Acquire) == 0 {
-            return Ok(());
-        }
-        let reason = match word.swap(0, Ordering::AcqRel) {
-            0 => return Ok(()),
-            codes::FAULT_GATHER_INDEX => "gather: an index is out of range".into(),
-            codes::FAULT_GATHER_ELEMENTS_INDEX => {
-                "gather_elements: an index is out of range".into()
-            }
-            codes::FAULT_GATHER_ND_INDEX => "gather_nd: an index is out of range".into(),
-            codes::FAULT_SCATTER_INDEX => "scatter: an index is out of range".into(),
-            codes::FAULT_SCATTER_ELEMENTS_INDEX => {
-                "scatter_elements: an index is out of range".into()
-            }
-            codes::FAULT_SCATTER_ND_INDEX => "scatter_nd: an index is out of range".into(),
-            codes::FAULT_SCATTER_CONTENTION => "scatter: an update never got its turn".into(),
-            other => format!("fault {other}"),
-        };
-        Err(Error::Kernel { reason })
     }
 
     /// Waits for all work recorded so far, and returns where each lane then stood.

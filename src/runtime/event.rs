@@ -125,16 +125,21 @@ impl Event {
     /// Blocks the calling thread until it completes.
     pub fn synchronize(&self) -> Result<()> {
         self.wait_until(None)?;
-        self.context.core().take_fault()
+        self.take_fault()
     }
 
     /// Blocks the calling thread for at most `timeout`, and says whether it has completed.
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<bool> {
         let complete = self.wait_until(Instant::now().checked_add(timeout))?;
         if complete {
-            self.context.core().take_fault()?;
+            self.take_fault()?;
         }
         Ok(complete)
+    }
+
+    /// Reports a bad value that a kernel of its stream met.
+    pub(super) fn take_fault(&self) -> Result<()> {
+        self.context.core().faults.take(self.lane().fault_words())
     }
 
     /// Waits, and leaves a kernel's fault for the caller to take.
@@ -188,7 +193,7 @@ impl Future for Event {
         let mut alarm = std::mem::take(&mut self.alarm);
         let poll = self.poll_with(&mut alarm, task);
         self.alarm = alarm;
-        poll.map(|result| result.and_then(|()| self.context.core().take_fault()))
+        poll.map(|result| result.and_then(|()| self.take_fault()))
     }
 }
 

@@ -9,6 +9,7 @@ mod context;
 mod core;
 mod current;
 mod event;
+mod fault;
 mod future;
 mod global;
 mod graph;

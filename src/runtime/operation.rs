@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::fault::Words;
 use super::hazard::{History, Stamp};
 use super::image::ImageStorage;
 use super::memory::Storage;
@@ -96,6 +97,8 @@ pub(crate) struct Operation<'a> {
     pub accesses: Accesses<'a>,
     /// Whether the host will read what this writes.
     pub writes_for_host: bool,
+    /// Where its kernels may report a bad value.
+    pub fault_words: Words,
     /// Estimated multiply-adds.
     pub work: u64,
     /// A dispatch's global and local size.
@@ -124,6 +127,7 @@ impl<'a> Operation<'a> {
             stages,
             accesses,
             writes_for_host,
+            fault_words: 0,
             work,
             sizes: None,
             after: None,

@@ -75,7 +75,7 @@ impl<T: Pod> PinnedBuffer<T> {
     /// The items, after waiting for the downloads into them.
     pub fn as_slice(&self) -> Result<&[T]> {
         self.storage.wait_for_host(false)?;
-        self.context().core().take_fault()?;
+        self.storage.take_fault()?;
         Ok(bytemuck::cast_slice(self.storage.raw().bytes(self.len * size_of::<T>())))
     }
 

@@ -48,6 +48,7 @@ impl<T> Readback<T> {
     }
 
     fn values(&self) -> Result<Vec<T>> {
+        self.staging.context().core().faults.take(self.staging.fault_words())?;
         (self.decode)(self.staging.raw().bytes(self.bytes))
     }
 }

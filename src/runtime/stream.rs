@@ -148,7 +148,7 @@ impl Stream {
         let core = self.context().core();
         core.wait(&[Stamp { lane: self.id(), position: self.lane().submit(core)? }])?;
         core.collect_garbage()?;
-        core.take_fault()
+        core.faults.take(self.lane().fault_words())
     }
 
     pub(super) fn lane(&self) -> &Lane {

@@ -131,7 +131,7 @@ fn download_pieces(
         receive(offset, staging.raw().bytes(len))?;
     }
     context.core().health.check()?;
-    context.core().take_fault()
+    from.storage.take_fault()
 }
 
 /// `bytes` as items.

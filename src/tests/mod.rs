@@ -14,3 +14,5 @@ mod placement;
 mod queues;
 mod streams;
 mod timestamps;
+
+pub(crate) use streams::rig::skip;

@@ -238,10 +238,10 @@ impl RawBuffer {
         unsafe { std::slice::from_raw_parts_mut(self.mapping(offset, len).as_ptr(), len) }
     }
 
-    /// The first word of a host-visible buffer, which kernels may write at any time.
-    pub fn flag(&self) -> &AtomicU32 {
+    /// A word of a host-visible buffer, which kernels may write at any time.
+    pub fn flag(&self, index: usize) -> &AtomicU32 {
         // SAFETY: the word is aligned and mapped, and the host touches it only through this.
-        unsafe { AtomicU32::from_ptr(self.mapping(0, 4).cast().as_ptr()) }
+        unsafe { AtomicU32::from_ptr(self.mapping(4 * index, 4).cast().as_ptr()) }
     }
 }
 

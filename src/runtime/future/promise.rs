@@ -15,7 +15,7 @@ pub(super) struct Completion<T> {
     pub value: T,
     pub events: Vec<Event>,
     pub device: Option<Context>,
-    /// What its Contexts' kernels had to report when it finished, kept so that all waiters agree.
+    /// What its streams' kernels had to report when it finished, kept so that all waiters agree.
     fault: OnceLock<Result<()>>,
 }
 
@@ -29,7 +29,7 @@ impl<T> Completion<T> {
     where
         T: Clone,
     {
-        let take = || self.events.iter().try_for_each(|event| event.context().core().take_fault());
+        let take = || self.events.iter().try_for_each(Event::take_fault);
         self.fault.get_or_init(take).clone().map(|()| self.value.clone())
     }
 }

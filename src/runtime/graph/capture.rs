@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::{Held, Segments, Use};
 use crate::runtime::Context;
 use crate::runtime::current::SetAside;
+use crate::runtime::fault::Words;
 use crate::runtime::hazard::{Barriers, History, Stamp};
 use crate::runtime::memory::{Storage, block_size};
 use crate::runtime::operation::{Access, Operation, Target};
@@ -35,6 +36,7 @@ pub(super) struct State {
     pub uses: FxHashMap<usize, (Use, History)>,
     pub stages: Stages,
     pub writes_for_host: bool,
+    pub fault_words: Words,
     /// The private pool: the keys of the allocations made in the capture, by block size.
     pool: FxHashMap<u64, Vec<usize>>,
     position: u64,
@@ -54,6 +56,7 @@ impl Open {
             // Its command buffers are for compute queues, whatever they hold.
             stages: Stages::COMPUTE,
             writes_for_host: false,
+            fault_words: 0,
             pool: FxHashMap::default(),
             position: 0,
             barriers: Barriers::default(),
@@ -134,6 +137,7 @@ impl Capture {
         state.position += 1;
         state.stages |= operation.stages;
         state.writes_for_host |= operation.writes_for_host;
+        state.fault_words |= operation.fault_words;
 
         let (stamp, mut after, mut changes) =
             (Stamp { lane: 0, position: state.position }, 0, Vec::new());

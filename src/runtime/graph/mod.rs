@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use segments::Segments;
 
 use super::Context;
+use super::fault::Words;
 use super::hazard::History;
 use super::image::ImageStorage;
 use super::memory::Storage;
@@ -42,6 +43,7 @@ pub struct Graph {
     uses: Vec<Use>,
     stages: Stages,
     writes_for_host: bool,
+    fault_words: Words,
     /// The replays, which read the segments.
     history: Mutex<History>,
     /// `None` only while it is dropped.
@@ -65,13 +67,14 @@ impl Graph {
     /// them.
     ///
     /// Returns the graph and what `body` returned. Tensors made within hold unspecified values
-    /// until the first replay; those dropped within share memory with later ones. The current
-    /// stream does not matter. Reading back, synchronising, events and pinned copies are errors
+    /// until the first replay; those dropped within share memory with later ones. Any
+    /// stream may replay it. Reading back, synchronising, events and pinned copies are errors
     /// within a capture.
     pub fn capture<T>(context: &Context, body: impl FnOnce() -> Result<T>) -> Result<(Graph, T)> {
         let open = capture::Open::begin(context)?;
         let value = body()?;
-        let capture::State { mut segments, uses, stages, writes_for_host, .. } = open.end();
+        let capture::State { mut segments, uses, stages, writes_for_host, fault_words, .. } =
+            open.end();
         segments.recordings.iter_mut().try_for_each(|recording| recording.commands.end())?;
         let mut uses: Vec<_> = uses.into_iter().collect();
         uses.sort_unstable_by_key(|entry| entry.0);
@@ -83,7 +86,10 @@ impl Graph {
         };
         let (context, uses) = (context.clone(), uses.into_iter().map(finish).collect());
         let (history, segments) = (Mutex::default(), Some(segments));
-        Ok((Graph { context, uses, stages, writes_for_host, history, segments }, value))
+        Ok((
+            Graph { context, uses, stages, writes_for_host, fault_words, history, segments },
+            value,
+        ))
     }
 
     /// Runs the operations on the current stream, ordered like one operator, and returns at once.
@@ -104,6 +110,7 @@ impl Graph {
         let accesses = used.chain([Access { target: Target::Graph(&self.history), writes: false }]);
         let mut operation = Operation::new(NAME, self.stages, accesses.collect(), 0);
         operation.writes_for_host = self.writes_for_host;
+        operation.fault_words = self.fault_words;
         self.context.lane().enqueue_parts(
             core,
             &operation,

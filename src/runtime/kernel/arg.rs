@@ -38,7 +38,7 @@ pub(crate) enum Arg<'a> {
     },
     /// Bytes to copy into a parameter block, for a uniform block or a read-only address.
     Block(&'a [u8]),
-    /// The address of the Context's fault word.
+    /// The address of the current stream's fault word.
     FaultWord,
     /// An address that the kernel, as specialised, never follows.
     Unused,

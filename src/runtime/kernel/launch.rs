@@ -147,7 +147,8 @@ impl<'a> Launch<'a> {
         work: u64,
     ) -> Result<()> {
         let core = context.core();
-        let pipeline = context.lane().pipelines.get(core, self)?;
+        let lane = context.lane();
+        let pipeline = lane.pipelines.get(core, self)?;
         let access = |arg: &Arg<'a>| match *arg {
             Arg::Buffer { span, writes } => Some(Access::buffer(span.storage, writes)),
             Arg::Image { image, sampler, writes } => {
@@ -161,14 +162,20 @@ impl<'a> Launch<'a> {
         self.args.iter().filter_map(access).for_each(|access| accesses.push(access));
         let mut operation = Operation::new(&self.grid.name, Stages::COMPUTE, accesses, work);
         operation.sizes = Some((global, self.grid.local_size));
-        operation.writes_for_host |= self.args.iter().any(|arg| matches!(arg, Arg::FaultWord));
-        context.enqueue(&operation, |recording| self.record(core, recording, pipeline, groups))?;
+        if self.args.iter().any(|arg| matches!(arg, Arg::FaultWord)) {
+            operation.writes_for_host = true;
+            operation.fault_words = 1 << lane.index;
+        }
+        context.enqueue(&operation, |recording| {
+            self.record(core, lane.index, recording, pipeline, groups)
+        })?;
         Ok(())
     }
 
     fn record(
         &self,
         core: &Core,
+        lane: usize,
         recording: &mut Recording,
         pipeline: PipelineId,
         groups: [u32; 3],
@@ -184,7 +191,7 @@ impl<'a> Launch<'a> {
                     Arg::Block(bytes) => {
                         recording.parameters(core, bytes).map(|(p, at)| p.address() + at)?
                     }
-                    Arg::FaultWord => core.fault_word.address(),
+                    Arg::FaultWord => core.faults.address(lane),
                     Arg::Image { .. } | Arg::Unused => 0,
                 };
                 push[binding.slot as usize..][..8].copy_from_slice(&address.to_ne_bytes());

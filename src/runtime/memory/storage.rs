@@ -1,12 +1,14 @@
 //! Blocks, their loans, and ranges of them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 
 use super::Reservation;
 use super::guards::GUARD_BYTES;
 use crate::Result;
+use crate::runtime::fault::Words;
 use crate::runtime::graph::Capture;
 use crate::runtime::hazard::{History, Stamps};
 use crate::runtime::{Context, current};
@@ -43,6 +45,8 @@ pub(crate) struct Storage {
     home: usize,
     /// Where the owner's bytes start: after the guard bytes, if there are any.
     start: u64,
+    /// Where a fault behind the contents would be. It changes only under the history's lock.
+    fault_words: AtomicU32,
 }
 
 impl Storage {
@@ -80,14 +84,20 @@ impl Storage {
         let (context, home) = of_stream.unwrap_or_else(|| (context.clone(), 0));
         let core = context.core();
         let block = Some(core.memory.take(core, core.lane(home), bytes, kind, patient)?);
-        Ok(Arc::new(Self { context, block, home, start }))
+        Ok(Arc::new(Self { context, block, home, start, fault_words: AtomicU32::new(0) }))
     }
 
     /// Someone else's buffer, from byte `start`.
     pub fn foreign(context: &Context, raw: RawBuffer, start: u64) -> Arc<Self> {
         let block =
             Block { raw, kind: MemoryKind::Device, history: Apart::default(), _reservation: None };
-        Arc::new(Self { context: context.clone(), block: Some(Box::new(block)), home: 0, start })
+        Arc::new(Self {
+            context: context.clone(),
+            block: Some(Box::new(block)),
+            home: 0,
+            start,
+            fault_words: AtomicU32::new(0),
+        })
     }
 
     fn block(&self) -> &Block {
@@ -108,6 +118,19 @@ impl Storage {
 
     pub fn history(&self) -> &Mutex<History> {
         &self.block().history.0
+    }
+
+    pub fn fault_words(&self) -> Words {
+        self.fault_words.load(Ordering::Relaxed)
+    }
+
+    pub fn set_fault_words(&self, words: Words) {
+        self.fault_words.store(words, Ordering::Relaxed);
+    }
+
+    /// Reports a fault behind the contents, or of the current stream.
+    pub fn take_fault(&self) -> Result<()> {
+        self.context.core().faults.take(self.fault_words() | self.context.lane().fault_words())
     }
 
     /// `len` of the owner's bytes, from `offset`.

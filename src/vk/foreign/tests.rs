@@ -57,7 +57,7 @@ fn dropping_the_context_finishes_its_work_and_leaves_the_device() {
     let (device, foreign) = owners_device();
     let allocator = Allocator::new(&device).unwrap();
     let raw = Arc::new(RawBuffer::new(&allocator, 4, MemoryKind::Host).unwrap().unwrap());
-    raw.flag().store(1, Relaxed);
+    raw.flag(0).store(1, Relaxed);
     let lock = Arc::new(std::sync::Mutex::new(()));
     for wanted in [2, 4] {
         let context = adopt(&foreign, lock.clone()).unwrap();
@@ -67,7 +67,7 @@ fn dropping_the_context_finishes_its_work_and_leaves_the_device() {
         Tensor::from_buffer(&items.unwrap(), [1]).unwrap().mul_assign(2).unwrap();
         drop(context);
         assert_eq!((Arc::strong_count(&raw), Arc::strong_count(&lock)), (1, 1));
-        assert_eq!(raw.flag().load(Relaxed), wanted);
+        assert_eq!(raw.flag(0).load(Relaxed), wanted);
     }
 }
 
