@@ -1,6 +1,8 @@
 //! `vkiln build`: from ONNX to a plan.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use vkiln::Context;
 use vkiln::engine::Engine;
@@ -13,7 +15,7 @@ use crate::{DeviceChoice, file};
 pub struct Arguments {
     /// An ONNX model of opset 7 or later
     model: PathBuf,
-    /// The plan to write, which opens on any device
+    /// The plan to write, which opens on any device. It replaces only another plan
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Keep f32 weights and activations in f16
@@ -21,9 +23,20 @@ pub struct Arguments {
     fp16: bool,
 }
 
+/// Whether `path` is a file with something else than a plan in it.
+fn holds_no_plan(path: &Path) -> bool {
+    const MAGIC: &[u8] = b"\x89VKILN\r\n";
+    let mut start = Vec::new();
+    let mut read = || File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut start);
+    path.is_file() && read().is_ok() && !MAGIC.starts_with(&start)
+}
+
 pub fn run(Arguments { model, output, fp16 }: &Arguments, device: &DeviceChoice) -> Result<()> {
-    if model.canonicalize().is_ok_and(|model| output.canonicalize().is_ok_and(|o| o == model)) {
-        return Err(Failure::Usage("the plan would replace the model".into()));
+    if holds_no_plan(output) {
+        let name = output.display();
+        let reason =
+            format!("{name} is not a plan, and may be part of a model, so it is not replaced");
+        return Err(Failure::Usage(reason));
     }
     file::check_writable(output)?;
     let context = Context::global(&device.adapter()?)?;

@@ -135,7 +135,10 @@ fn a_plan_runs_as_its_model_does() {
         &["k: i64[n, 1]", "unsupported: none"],
     );
     folder.vkiln("run add.plan --fp16").refuses(2, &["without --fp16"]);
-    folder.vkiln("build add.onnx -o add.onnx").refuses(2, &["replace"]);
+    for taken in ["add.onnx", "onnx/y.npy"] {
+        folder.vkiln(&format!("build add.onnx -o {taken}")).refuses(2, &["not replaced"]);
+    }
+    folder.vkiln("build add.onnx -o add.plan --fp16").exits(0);
     folder.vkiln("build add.plan -o again.plan").refuses(1, &["is a plan"]);
     assert_eq!(folder.list("."), ["add.onnx", "add.plan", "onnx", "plan"]);
 }
