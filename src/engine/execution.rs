@@ -181,7 +181,8 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
 
     /// As [`enqueue`](Self::enqueue), but writes some or all outputs into the caller's tensors.
     ///
-    /// If one has the wrong shape, none is written.
+    /// If one has the wrong shape, none is written. An input may also be given as an output, as a
+    /// state is that one run hands to the next.
     pub fn enqueue_into(
         &mut self,
         stream: &Stream,
@@ -223,6 +224,15 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
             .zip(targets)
             .map(target_for)
             .collect::<Result<Vec<_>>>()?;
+        // A result may be a view of an input that the caller also gave as an earlier output.
+        let secure = |(index, result): (usize, &Tensor)| {
+            let overlaps = |target: &Tensor| target.span().overlaps(&result.span());
+            match !outputs.is_empty() && targets[..index].iter().any(overlaps) {
+                true => result.duplicate(),
+                false => Ok(result.clone()),
+            }
+        };
+        let results = results.iter().enumerate().map(secure).collect::<Result<Vec<_>>>()?;
         results.iter().zip(&targets).try_for_each(|(result, target)| deliver(result, target))?;
         Ok(Outputs(engine.outputs.iter().map(|port| port.name.clone()).zip(targets).collect()))
     }

@@ -10,6 +10,7 @@ use super::array::Array;
 use super::call::{Call, Outputs};
 use super::model::{Graph, Node, ValueId};
 use super::value::Value;
+use crate::runtime::with_ceiling;
 use crate::tensor::DType;
 use crate::{Context, Error, Generator, Result, Tensor};
 
@@ -23,6 +24,8 @@ const MAX_SUBGRAPH_RUNS: u32 = 1_000_000;
 pub(crate) struct Run<'a> {
     pub context: &'a Context,
     halved: bool,
+    /// Whether the node at work is exempt from that.
+    wide: Cell<bool>,
     /// By value.
     constants: &'a [Option<Value>],
     live: RefCell<Vec<Option<Value>>>,
@@ -50,6 +53,7 @@ impl<'a> Run<'a> {
         Self {
             context,
             halved,
+            wide: Cell::new(false),
             constants,
             live: RefCell::default(),
             generators,
@@ -66,7 +70,7 @@ impl<'a> Run<'a> {
 
     /// The type on the device of a value that the model gives `dtype`.
     pub fn on_device(&self, dtype: DType) -> DType {
-        if self.halved && dtype == DType::F32 { DType::F16 } else { dtype }
+        if self.halved && !self.wide.get() && dtype == DType::F32 { DType::F16 } else { dtype }
     }
 
     pub fn tensor(&self, value: &Value) -> Result<Tensor> {
@@ -104,9 +108,21 @@ impl<'a> Run<'a> {
     fn get(&self, id: ValueId) -> Result<Value> {
         let found = self.live.borrow().get(id.index()).cloned().flatten();
         let found = found.or_else(|| self.constants.get(id.index())?.clone());
-        found.ok_or_else(|| {
+        let found = found.ok_or_else(|| {
             Error::invalid("running a model", format!("value {} is not defined", id.0))
-        })
+        })?;
+        // In the precision of the node at work.
+        let dtype = self.on_device(found.dtype());
+        match found {
+            Value::Constant(array, _) | Value::Packed(array, _)
+                if self.wide.get() && array.dtype() == DType::F32 =>
+            {
+                Ok(array.into())
+            }
+            Value::Device(tensor) if tensor.dtype() != dtype => tensor.cast(dtype).map(Value::from),
+            Value::Pending(expr, own, _) if own != dtype => Value::pending(expr.cast(dtype)),
+            other => Ok(other),
+        }
     }
 
     fn set(&self, id: ValueId, value: Option<Value>) -> Result<()> {
@@ -138,6 +154,7 @@ impl<'a> Run<'a> {
         }
         graph.inputs.iter().zip(inputs).try_for_each(|(&id, value)| self.set(id, Some(value)))?;
         for node in &graph.nodes {
+            self.wide.set(node.schedule.wide);
             let inputs = node.inputs.iter().map(|id| id.map(|id| self.get(id)).transpose());
             let results = self.node(node, inputs.collect::<Result<_>>()?)?;
             for (id, value) in node.outputs.iter().zip(results) {
@@ -145,6 +162,7 @@ impl<'a> Run<'a> {
             }
             node.schedule.frees.iter().try_for_each(|&id| self.set(id, None))?;
         }
+        self.wide.set(false);
         graph.outputs.iter().map(|&id| self.get(id)).collect()
     }
 
@@ -167,7 +185,7 @@ impl<'a> Run<'a> {
                 None => Ok(results),
             }
         };
-        compute().map_err(|error| blame(node, error))
+        with_ceiling(self.limit, compute).map_err(|error| blame(node, error))
     }
 }
 

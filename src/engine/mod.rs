@@ -69,6 +69,7 @@ impl Engine {
     /// Puts the weights of a typed model on the device.
     fn new(mut model: Model, context: Context, memory_limit: Option<u64>) -> Result<Self> {
         passes::schedule(&mut model);
+        passes::keep_wide(&mut model);
         let ports = |ids: &[ValueId]| {
             let port = |&id: &ValueId| {
                 let ValueInfo { name, dtype, shape, .. } = model[id].clone();

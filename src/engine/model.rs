@@ -74,6 +74,8 @@ pub(crate) struct Schedule {
     pub operator: Option<&'static Operator>,
     /// Whether an element-wise result is left for its one reader to compute along with its own.
     pub defers: bool,
+    /// Whether it computes in `f32` although the model is halved.
+    pub wide: bool,
     /// The values that nothing reads after this node.
     pub frees: Vec<ValueId>,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::testing::{Sketch, assert_close, floats, ints, noise, run};
 use super::*;
 use crate::DType::{F32, I64};
-use crate::engine::model::Attribute::Int;
+use crate::engine::model::Attribute::{Float, Int};
 use crate::{StreamKind, Tensor};
 
 /// `y = cast(ids) · weights`, for `ids` of `[rows, 2]`.
@@ -158,6 +158,71 @@ fn packed_weights_serve_each_form_of_product() {
     }
     let error = run(&half, &[noise(&[2, 63], 2), noise(&[2, 2, 36], 3)]).unwrap_err();
     assert!(error.to_string().contains("[2, 63] × [64, 36]"), "{error}");
+}
+
+#[test]
+fn positions_keep_their_precision_in_an_f16_engine() {
+    let mut s = Sketch::new(17);
+    let (ids, x) = (s.input(I64, 2), s.input(F32, 2));
+    let places = s.node("Cast", &[ids], &[("to", Int(1))]);
+    let [rates, two] = [floats(&[1, 2], &[1.0, 0.3]), floats(&[], &[2.0])].map(|a| s.constant(a));
+    let angles = s.node("MatMul", &[places, rates], &[]);
+    let sines = s.node("Sin", &[angles], &[]);
+    let halves = s.node("Div", &[places, two], &[]);
+    let outputs = [s.node("Mul", &[sines, x], &[]), s.node("Cast", &[halves], &[("to", Int(7))])];
+    let inputs = [ints(&[3001, 30_521]).reshaped(&[2, 1]).unwrap(), noise(&[2, 2], 1)];
+    let plan = s.build(&outputs, true).unwrap().to_plan().unwrap();
+    let rounded = run(&Engine::builder().load_bytes(&plan).unwrap(), &inputs).unwrap();
+    let exact = s.run(&outputs, &inputs).unwrap();
+    rounded.iter().zip(&exact).for_each(|(found, expected)| assert_close(found, expected, 2e-3));
+}
+
+#[test]
+fn small_factors_and_bounds_still_work_in_an_f16_engine() {
+    let mut s = Sketch::new(17);
+    let (x, zeros) = (s.input(F32, 2), s.input(F32, 1));
+    let [large, least] = [floats(&[1, 1], &[512.0]), floats(&[], &[1e-12])].map(|a| s.constant(a));
+    let product = s.node("Gemm", &[x, large], &[("alpha", Float(1.0 / 1024.0))]);
+    let divisor = s.node("Clip", &[zeros, least], &[]);
+    let shape = s.constant(ints(&[2]));
+    let divisors = s.node("Expand", &[divisor, shape], &[]);
+    let outputs = [product, s.node("Div", &[zeros, divisors], &[])];
+    let inputs = [floats(&[1, 1], &[512.0]), floats(&[1], &[0.0])];
+    let found = run(&s.build(&outputs, true).unwrap(), &inputs).unwrap();
+    assert_eq!(found, [floats(&[1, 1], &[256.0]), floats(&[2], &[0.0; 2])]);
+}
+
+#[test]
+fn a_state_may_be_written_over_the_input_that_another_output_views() {
+    let mut s = Sketch::new(17);
+    let state = s.input(F32, 1);
+    let outputs = [s.node("Neg", &[state], &[]), s.node("Flatten", &[state], &[])];
+    let engine = s.build(&outputs, false).unwrap();
+    let (context, mut execution) = (engine.context(), ExecutionContext::new(&engine));
+    let [name, next, old] = [&engine.inputs()[0], &engine.outputs()[0], &engine.outputs()[1]];
+    let state = Tensor::full(context, [1], 1.0f32).unwrap();
+    for before in [1.0, -1.0, 1.0] {
+        let (inputs, targets) = ([(name.name(), &state)], [(next.name(), &state)]);
+        let results = execution.enqueue_into(&context.current_stream(), &inputs, &targets).unwrap();
+        assert_eq!(results[old.name()].to_vec::<f32>().unwrap(), [before]);
+    }
+}
+
+#[test]
+fn a_tiny_model_makes_no_huge_allocation_to_be_built_or_refused() {
+    let mut s = Sketch::new(17);
+    let [seed, times] = [noise(&[4], 1), ints(&[100_000_000])].map(|array| s.constant(array));
+    let tiled = s.node("Tile", &[seed, times], &[]);
+    let doubled = (0..26).fold(seed, |x, _| s.node("Concat", &[x, x], &[("axis", Int(0))]));
+    for output in [tiled, doubled] {
+        let context =
+            Context::new(crate::context().unwrap().adapter(), Default::default()).unwrap();
+        let builder = Engine::builder().context(&context).memory_limit(20 << 20);
+        let engine = builder.build_model(s.finish(&[output])).unwrap();
+        assert!(matches!(run(&engine, &[]), Err(Error::OutOfMemory { .. })));
+        let stats = context.memory_stats();
+        assert!(stats.peak < 100 << 20, "{stats:?}");
+    }
 }
 
 #[test]

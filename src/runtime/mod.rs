@@ -48,6 +48,8 @@ pub use image::{Image, Sampler};
 pub(crate) use kernel::{Arg, Argument, Grid, kernels, sealed};
 pub use kernel::{Constant, Dispatch, Kernel, KernelBuilder, Resource};
 pub use memory::MemoryStats;
+#[cfg(feature = "engine")]
+pub(crate) use memory::with_ceiling;
 pub(crate) use memory::{Span, Storage};
 pub(crate) use operation::WORK_PER_BYTE;
 pub use params::Params;

@@ -1,17 +1,22 @@
-//! Recognises layer norm over the last axis, and then takes in its weight and its bias.
+//! Recognises layer norm and RMS norm over the last axis, and then takes in a weight and a bias.
 
 use super::rewrite::{Earlier, either, new_node, pair};
 use crate::engine::array::Array;
 use crate::engine::model::{Attribute, Node, ValueId};
 
 const NORM: &str = "LayerNormalization";
+const RMS_NORM: &str = "RMSNormalization";
 
 pub(super) fn recognise(earlier: &mut Earlier, node: &Node) -> Option<Node> {
-    let Some((x, epsilon)) = standardised(earlier, node) else { return absorb(earlier, node) };
+    let (op, opset, (x, epsilon)) = match (standardised(earlier, node), over_rms(earlier, node)) {
+        (Some(found), _) => (NORM, 17, found),
+        (None, Some(found)) => (RMS_NORM, 23, found),
+        (None, None) => return absorb(earlier, node),
+    };
     let one = Array::from_floats(earlier.model[x].dtype?, &[], [1.0]).ok()?;
     let one = earlier.model.add_constant(format!("{}/scale", node.name), one);
     let attributes = [("axis", Attribute::Int(-1)), ("epsilon", Attribute::Float(epsilon as f32))];
-    Some(new_node(NORM, 17, &[Some(x), Some(one)], attributes))
+    Some(new_node(op, opset, &[Some(x), Some(one)], attributes))
 }
 
 /// The input of a mean over the last axis that keeps that axis.
@@ -31,13 +36,35 @@ fn standardised(earlier: &Earlier, node: &Node) -> Option<(ValueId, f64)> {
         (averaged(earlier, mean)? == x).then_some(x)
     };
     let [deviation, spread] = pair(node, "Div")?;
-    let (x, sum) = (centred(deviation)?, earlier.made_by(spread, "Sqrt")?.input(0)?);
-    either(earlier.producer(sum)?, "Add", |variance, epsilon| {
-        let squares = earlier.product(earlier.producer(averaged(earlier, variance)?)?, None)?;
-        let of_x = squares.factors.len() == 2
-            && squares.factors.iter().all(|&factor| centred(factor) == Some(x));
-        (of_x && squares.number == 1.0 && earlier.is_float(x))
-            .then_some((x, earlier.scalar(epsilon)?))
+    let x = centred(deviation)?;
+    Some((x, root_epsilon(earlier, spread, |factor| centred(factor) == Some(x))?))
+}
+
+/// The `x` and the `ε` of `x / sqrt(mean(x²) + ε)`, which may be written as a product.
+fn over_rms(earlier: &Earlier, node: &Node) -> Option<(ValueId, f64)> {
+    let with = |x, root| Some((x, root_epsilon(earlier, root, |factor| factor == x)?));
+    if let Some([x, root]) = pair(node, "Div") {
+        return with(x, root);
+    }
+    either(node, "Mul", |x, inverse| {
+        let inverse = earlier.producer(inverse)?;
+        match pair(inverse, "Div") {
+            Some([one, root]) if earlier.scalar(one) == Some(1.0) => with(x, root),
+            _ => with(x, inverse.input(0).filter(|_| inverse.op == "Reciprocal")?),
+        }
+    })
+}
+
+/// The `ε` of a `root` that is `sqrt(mean(d²) + ε)`.
+fn root_epsilon(earlier: &Earlier, root: ValueId, is_d: impl Fn(ValueId) -> bool) -> Option<f64> {
+    let sum = earlier.made_by(root, "Sqrt").filter(|_| earlier.is_float(root))?.input(0)?;
+    either(earlier.producer(sum)?, "Add", |mean, epsilon| {
+        let squares = earlier.producer(averaged(earlier, mean)?)?;
+        let factors = match pair(squares, "Pow") {
+            Some([d, power]) if earlier.scalar(power) == Some(2.0) => [d, d],
+            _ => pair(squares, "Mul")?,
+        };
+        earlier.scalar(epsilon).filter(|_| factors.into_iter().all(&is_d))
     })
 }
 
@@ -45,7 +72,10 @@ fn standardised(earlier: &Earlier, node: &Node) -> Option<(ValueId, f64)> {
 fn absorb(earlier: &Earlier, node: &Node) -> Option<Node> {
     let place = ["Mul", "Add"].iter().position(|op| *op == node.op)? + 1;
     either(node, &node.op, |normed, vector| {
-        let mut norm = earlier.sole_source(normed).filter(|norm| norm.op == NORM)?.clone();
+        let mut norm = earlier
+            .sole_source(normed)
+            .filter(|norm| norm.op == NORM || (norm.op == RMS_NORM && place == 1))?
+            .clone();
         let unweighted = earlier.scalar(norm.input(1)?) == Some(1.0);
         earlier.vector(vector).filter(|_| norm.input(2).is_none() && (unweighted || place == 2))?;
         norm.inputs.resize(place + 1, None);

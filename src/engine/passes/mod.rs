@@ -8,6 +8,7 @@ mod epilogues;
 mod fold;
 mod gelu;
 mod layer_norm;
+mod positions;
 mod prune;
 mod rewrite;
 mod schedule;
@@ -16,6 +17,7 @@ mod tests;
 mod types;
 mod weights;
 
+pub(super) use positions::keep_wide;
 pub(super) use schedule::schedule;
 pub(super) use types::{infer_types, refusals};
 pub(super) use weights::{Role, roles};

@@ -80,9 +80,50 @@ fn layer_norm_is_recognised_over_the_last_axis_alone() {
         let normed = s.node("Div", &[centred, spread], &[]);
         let scaled = s.with_noise("Mul", normed, &[8]);
         let y = s.with_noise("Add", scaled, &[8]);
-        let left = after(&s, &[y], &[noise(&[3, 8], 1)], by(layer_norm::recognise));
-        assert_eq!(left == ["LayerNormalization"], axis == -1, "{left:?}");
+        for width in [8, 1] {
+            let left = after(&s, &[y], &[noise(&[3, width], 1)], by(layer_norm::recognise));
+            assert_eq!(left == ["LayerNormalization"], axis == -1, "{left:?}");
+        }
     }
+}
+
+#[test]
+fn rms_norm_is_recognised_as_a_quotient_or_a_product() {
+    for (form, power) in [("Div", 2.0), ("Reciprocal", 2.0), ("one", 2.0), ("Div", 4.0)] {
+        let mut s = Sketch::new(11);
+        let (input, one) = (s.input(F32, 2), s.constant(floats(&[], &[1.0])));
+        let x = s.with_number("Mul", input, 3.0);
+        let squares = s.with_number("Pow", x, power);
+        let mean = s.node("ReduceMean", &[squares], &[("axes", Ints(vec![-1]))]);
+        let sum = s.with_number("Add", mean, 0.01);
+        let root = s.node("Sqrt", &[sum], &[]);
+        let (op, other) = match form {
+            "Div" => ("Div", root),
+            "one" => ("Mul", s.node("Div", &[one, root], &[])),
+            _ => ("Mul", s.node(form, &[root], &[])),
+        };
+        let normed = s.node(op, &[x, other], &[]);
+        let scaled = s.with_noise("Mul", normed, &[8]);
+        let y = s.with_noise("Add", scaled, &[8]);
+        let left = after(&s, &[y], &[noise(&[3, 8], 1)], by(layer_norm::recognise));
+        assert_eq!(left == ["Mul", "RMSNormalization", "Add"], power == 2.0, "{left:?}");
+    }
+}
+
+#[test]
+fn only_positions_on_their_way_to_a_sine_stay_wide() {
+    let mut s = Sketch::new(17);
+    let (ids, x) = (s.input(crate::DType::I64, 1), s.input(F32, 1));
+    let places = s.node("Cast", &[ids], &[("to", Int(1))]);
+    let angles = s.with_number("Mul", places, 0.5);
+    let mixed = s.node("Mul", &[places, x], &[]);
+    let outputs =
+        [("Sin", angles), ("Sin", mixed), ("Neg", places)].map(|(op, x)| s.node(op, &[x], &[]));
+    let mut model = Model { halved: true, ..s.finish(&outputs) };
+    infer_types(&mut model).unwrap();
+    keep_wide(&mut model);
+    let wide: Vec<_> = model.graph.nodes.iter().map(|node| node.schedule.wide).collect();
+    assert_eq!(wide, [true, true, false, true, false, false]);
 }
 
 #[test]

@@ -6,12 +6,15 @@
 //! gpu-allocator only when the cache is released, after its last use.
 
 mod cache;
+mod ceiling;
 mod free_blocks;
 mod guards;
 mod stats;
 mod storage;
 
 pub(crate) use cache::{Memory, Reservation};
+#[cfg(feature = "engine")]
+pub(crate) use ceiling::with_ceiling;
 pub(crate) use free_blocks::{FreeBlocks, block_size};
 pub use stats::MemoryStats;
 pub(crate) use storage::{Span, Storage};

@@ -55,6 +55,7 @@ impl Storage {
         if kind != MemoryKind::Device {
             return Self::take(context, bytes, kind, 0, true);
         }
+        super::ceiling::check(bytes)?;
         if let Some(capture) = Capture::of(context) {
             context.check_allocation_size(bytes)?;
             return capture.allocate(bytes, || Self::take(context, bytes, kind, 0, true));

@@ -1,5 +1,7 @@
 //! Arithmetic, which models use on shapes as well as on tensors.
 
+use half::f16;
+
 use super::host::Broadcast;
 use super::step::{Step, expr, operands, row};
 use crate::engine::array::Array;
@@ -81,6 +83,15 @@ fn clip(call: &Call) -> Result<Outputs> {
             Some(bound) => Array::from_floats(x.dtype(), &[], [bound.into()])?.into(),
             None if call.has(index) => call.value(index)?.clone(),
             None => continue,
+        };
+        // A small bound is there to keep a divisor from 0, so it must not round to 0.
+        let least = f16::MIN_POSITIVE_SUBNORMAL.to_f64();
+        let halves = |array: &&Array| call.run.on_device(array.dtype()) != array.dtype();
+        let bound = match bound.known().filter(halves).and_then(Array::single) {
+            Some(small) if small != 0.0 && small.abs() < least && x.known().is_none() => {
+                Array::from_floats(DType::F32, bound.shape(), [least.copysign(small)])?.into()
+            }
+            _ => bound,
         };
         x = step.apply(call, [&x, &bound])?;
     }

@@ -116,16 +116,17 @@ fn trailing_norm(
     let (axis, scale, plain) = (first_axis(call)?, call.tensor(1)?, Norm::new(epsilon(call)?));
     let trailing = |factor: &Tensor| {
         let outer = factor.rank().saturating_sub(input.rank() - axis);
-        factor.view(Dims::from(&factor.shape()[outer..])).ok()
+        // A factor that the passes took in may widen a last axis of 1.
+        let widens = input.shape().last() == Some(&1) && factor.shape().last() > Some(&1);
+        factor.view(Dims::from(&factor.shape()[outer..])).ok().filter(|_| !widens)
     };
     let (weight, shift) = (trailing(&scale), bias.as_ref().and_then(trailing));
     if weight.is_some() && shift.is_some() == bias.is_some() {
         return normalize(input, axis as isize, plain.weight(weight.as_ref()).bias(shift.as_ref()));
     }
-    let spread = |factor: &Tensor| factor.broadcast_to(input.shape()).map(|factor| wide(&factor));
-    let mut result = wide(&normalize(input, axis as isize, plain)?) * spread(&scale)?;
+    let mut result = wide(&normalize(input, axis as isize, plain)?) * wide(&scale);
     if let Some(bias) = &bias {
-        result = result + spread(bias)?;
+        result = result + wide(bias);
     }
     result.cast(input.dtype()).eval()
 }

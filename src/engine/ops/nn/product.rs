@@ -3,7 +3,7 @@
 use super::einsum::einsum;
 use super::{NO_INTEGERS, Operator, floats_only};
 use crate::engine::call::{Call, Outputs, one};
-use crate::{Epilogue, Result};
+use crate::{DType, Epilogue, Result};
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("Einsum", einsum).limited(NO_INTEGERS, floats_only),
@@ -21,8 +21,13 @@ fn gemm(call: &Call) -> Result<Outputs> {
     let [turns_a, turns_b] = [node.flag("transA", false)?, node.flag("transB", false)?];
     let (rows, columns) = (matrix(0)?[usize::from(turns_a)], matrix(1)?[usize::from(!turns_b)]);
     let a = if turns_a { call.tensor(0)?.t()? } else { call.tensor(0)? };
-    let product = |epilogue: Epilogue<'_>| call.matmul(&a, turns_b, epilogue);
     let (alpha, beta) = (node.float("alpha")?.unwrap_or(1.0), node.float("beta")?.unwrap_or(1.0));
+    // In `f16` the product could overflow before a small factor brings it back.
+    let (a, alpha) = match a.dtype() == DType::F16 && alpha.abs() < 1.0 {
+        true => (a.mul(alpha)?, 1.0),
+        false => (a, alpha),
+    };
+    let product = |epilogue: Epilogue<'_>| call.matmul(&a, turns_b, epilogue);
     let addend = call.optional(2)?.filter(|_| beta != 0.0);
     if alpha != 1.0 || beta != 1.0 && addend.is_some() {
         let mut result = product(Epilogue::new())?.expr() * alpha;
