@@ -2,7 +2,7 @@
 
 use vkiln::Activation::{self, *};
 use vkiln::DType::{self, BF16, F16, F32};
-use vkiln::Epilogue;
+use vkiln::{Epilogue, Tensor};
 
 use super::matmul;
 use crate::selftest::array::Array;
@@ -41,7 +41,7 @@ fn activate(activation: Activation, Approx { value: x, slack }: Approx) -> Appro
     Approx { value, slack: STEEPEST * slack + 8.0 * ULP * x.abs().max(1.0) }
 }
 
-pub fn reference(x: &[Array], activation: Activation) -> Expected {
+fn reference(x: &[Array], activation: Activation) -> Expected {
     let product = matmul::reference(&x[0], &x[1]);
     let addends = x[2].zip(&x[3], product.dtype, |bias, residual| bias + residual);
     let sums = product.zip(&addends, product.dtype, |sum, addend| {
@@ -54,16 +54,27 @@ pub fn reference(x: &[Array], activation: Activation) -> Expected {
     sums.reshape(&product.shape)
 }
 
+/// A case in which `product` multiplies the first two inputs, and ends with the others.
+pub fn add_layer<'a>(
+    table: &'a mut Table,
+    name: String,
+    inputs: [Input; 4],
+    activation: Activation,
+    product: fn(&Tensor, &Tensor, Epilogue) -> vkiln::Result<Tensor>,
+) -> &'a mut Case {
+    let operator = move |x: &Tensors| {
+        product(&x[0], &x[1], Epilogue::new().bias(&x[2]).residual(&x[3]).activation(activation))
+    };
+    table.computes(name, inputs, operator, move |x| reference(x, activation))
+}
+
 fn add<'a>(
     table: &'a mut Table,
     name: String,
     inputs: [Input; 4],
     activation: Activation,
 ) -> &'a mut Case {
-    let operator = move |x: &Tensors| {
-        x[0].matmul_with(&x[1], Epilogue::new().bias(&x[2]).residual(&x[3]).activation(activation))
-    };
-    table.computes(name, inputs, operator, move |x| reference(x, activation))
+    add_layer(table, name, inputs, activation, Tensor::matmul_with)
 }
 
 /// A linear layer's input, weights, bias and residual.

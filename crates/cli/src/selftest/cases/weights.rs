@@ -1,33 +1,24 @@
 //! Products with packed weights.
 
-use vkiln::Activation::{self, Gelu, Relu};
+use vkiln::Activation::{Gelu, Relu};
 use vkiln::DType::{BF16, F16, F32, I32};
-use vkiln::{Epilogue, PackedWeights};
+use vkiln::{Epilogue, PackedWeights, Tensor};
 
-use super::epilogue::{layer, reference};
+use super::epilogue::{add_layer, layer};
 use super::matmul;
 use crate::selftest::case::{Case, Table, Tensors};
 use crate::selftest::input::{Input, random};
 
-fn product(x: &Tensors) -> vkiln::Result<vkiln::Tensor> {
-    x[0].matmul_weights(&PackedWeights::new(&x[1])?, Epilogue::new())
+fn packed(x: &Tensor, weights: &Tensor, end: Epilogue) -> vkiln::Result<Tensor> {
+    x.matmul_weights(&PackedWeights::new(weights)?, end)
+}
+
+fn product(x: &Tensors) -> vkiln::Result<Tensor> {
+    packed(&x[0], &x[1], Epilogue::new())
 }
 
 fn add<'a>(table: &'a mut Table, name: &str, inputs: [Input; 2]) -> &'a mut Case {
     table.computes(name, inputs, product, |x| matmul::reference(&x[0], &x[1]))
-}
-
-fn add_layer<'a>(
-    table: &'a mut Table,
-    name: String,
-    inputs: [Input; 4],
-    activation: Activation,
-) -> &'a mut Case {
-    let operator = move |x: &Tensors| {
-        let end = Epilogue::new().bias(&x[2]).residual(&x[3]).activation(activation);
-        x[0].matmul_weights(&PackedWeights::new(&x[1])?, end)
-    };
-    table.computes(name, inputs, operator, move |x| reference(x, activation))
 }
 
 pub fn cases(table: &mut Table) {
@@ -57,7 +48,7 @@ pub fn cases(table: &mut Table) {
         add(table, &format!("f16-unpacked/{k}x{n}"), inputs);
     }
     for dtype in [F32, F16, BF16] {
-        add_layer(table, format!("{dtype}-layer/dense"), layer(dtype, [37, 128, 44]), Gelu);
+        add_layer(table, format!("{dtype}-layer/dense"), layer(dtype, [37, 128, 44]), Gelu, packed);
         let unpack = |x: &Tensors| PackedWeights::new(&x[0])?.to_tensor();
         let matrix = [random(dtype, [128, 44]).transposed()];
         table.computes(format!("{dtype}-layer/unpacked"), matrix, unpack, |x| x[0].exactly());
@@ -66,7 +57,7 @@ pub fn cases(table: &mut Table) {
         for sizes @ [m, ..] in [[21, 832, 108], [421, 192, 620]] {
             let [x, w, bias, residual] = layer(dtype, sizes);
             let inputs = [x.repeating(61), w.repeating(67), bias, residual];
-            add_layer(table, format!("{dtype}-each-kernel-{m}/dense"), inputs, Relu)
+            add_layer(table, format!("{dtype}-each-kernel-{m}/dense"), inputs, Relu, packed)
                 .on_each_kernel()
                 .slow_in_software(true);
         }
