@@ -1,7 +1,7 @@
 # The everyday commands. `run` and `test` need only Rust: tools/setup sees to the rest.
 
 CARGO ?= cargo
-# For `run`, `test` and `lint`, such as `--release` or `--features shaderc`.
+# For `run`, `test`, `selftest` and `lint`, such as `--release` or `--features shaderc`.
 CARGO_FLAGS ?=
 # `--check` makes `shaders` write nothing, and fail if the SPIR-V is not current.
 SHADER_FLAGS ?=
@@ -13,24 +13,29 @@ EXAMPLES := $(patsubst examples/%.rs,%,$(wildcard examples/*.rs)) \
 ONLINE_EXAMPLES := embed
 SHADER_FOLDERS := $(wildcard shaders examples/shaders tests/shaders tools/bench/shaders)
 
-.PHONY: run test shaders bench lint
+.PHONY: run test selftest shaders bench lint
 
 run:
 	@tools/setup run
 	$(CARGO) run $(CARGO_FLAGS) --example digits
 
 # Any validation message aborts, and the user's own pipeline cache is left alone.
-test: export VKILN_VALIDATION := strict
-test: export VKILN_CACHE_DIR := $(CURDIR)/target/vkiln-cache
+test selftest: export VKILN_VALIDATION := strict
+test selftest: export VKILN_CACHE_DIR := $(CURDIR)/target/vkiln-cache
 test:
 	@tools/setup test
-	$(CARGO) test $(CARGO_FLAGS) --workspace --no-fail-fast
+	$(CARGO) test $(CARGO_FLAGS) --no-fail-fast
 	@# The model test holds work back on the device only without the layer, which cannot follow that.
-	VKILN_VALIDATION=off $(CARGO) test $(CARGO_FLAGS) --workspace --lib tests::model
+	VKILN_VALIDATION=off $(CARGO) test $(CARGO_FLAGS) --lib tests::model
 	@for example in $(sort $(filter-out $(ONLINE_EXAMPLES),$(EXAMPLES))); do \
 		printf '\nexample %s\n' "$$example"; \
 		$(CARGO) run $(CARGO_FLAGS) --quiet --example "$$example" || exit; \
 	done
+
+# Every case of every kernel, of which `test` runs a sample.
+selftest:
+	@tools/setup test
+	$(CARGO) test $(CARGO_FLAGS) --test cli every_case_passes -- --ignored
 
 SHADER_TOOL := $(CARGO) run --manifest-path tools/shaders/Cargo.toml
 

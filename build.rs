@@ -18,6 +18,15 @@ fn main() {
     }
 }
 
+/// Whether a shader is outside the folder of a cargo feature that is off.
+fn is_enabled(path: &str) -> bool {
+    let is_off = |feature: &str| {
+        env::var_os(format!("CARGO_FEATURE_{}", feature.to_uppercase())).is_none()
+            && path.starts_with(&format!("{feature}/"))
+    };
+    !["field", "jpeg"].into_iter().any(is_off)
+}
+
 fn generate() -> Result<(), String> {
     let folder = |name| env::var_os(name).map(PathBuf::from).ok_or(format!("{name} is not set"));
     let root = folder("CARGO_MANIFEST_DIR")?.join("shaders");
@@ -30,11 +39,10 @@ fn generate() -> Result<(), String> {
         ));
     }
 
-    let mut code = String::new();
-    for source in &sources {
-        if source.path == "include/codes.glsl" {
-            code += &registry::codes(&source.text);
-        }
+    let wanted = Vec::from_iter(sources.iter().filter(|source| is_enabled(&source.path)));
+    let lists = wanted.iter().filter(|source| source.path.ends_with("/codes.glsl"));
+    let mut code = registry::codes(&String::from_iter(lists.map(|source| &*source.text)));
+    for source in wanted {
         let modules: Vec<_> = source.modules().into_iter().map(|m| root.join(m.path)).collect();
         if let Some(stem) = Path::new(&source.path).file_stem().filter(|_| !modules.is_empty()) {
             code += &registry::kernel(&stem.to_string_lossy(), source.option(), &modules)

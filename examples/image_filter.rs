@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use vkiln::{AddressMode, Filter, Format, Image, Kernel, Params, Sampler};
 
 const SPIRV: &[u8] = include_bytes!("shaders/spirv/motion_blur.spv");
-const SAMPLER: Sampler = Sampler::new(Filter::Linear, AddressMode::ClampToEdge);
+const SAMPLER: Sampler = Sampler::new(Filter::Linear, AddressMode::Edge);
 const WIDTH: usize = 150;
 const HEIGHT: usize = 100;
 /// In levels of 255: each of the two passes may round the other way, in the sampler or the store.

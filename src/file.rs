@@ -16,7 +16,7 @@ pub(crate) fn read_at_most(path: &Path, limit: u64) -> Option<Vec<u8>> {
 }
 
 /// The bytes of a plain file. A device or a pipe might never end.
-#[cfg(feature = "engine")]
+#[cfg(any(feature = "engine", feature = "field"))]
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     let bytes = path.metadata().and_then(|file| match file.is_file() {
         true => std::fs::read(path),
@@ -40,7 +40,10 @@ pub(crate) fn write_atomically(
             tempfile::Builder::new().make_in(folder_of(path), |p| std::fs::File::create_new(p))?;
         let mut writer = BufWriter::new(file);
         contents(&mut writer)?;
-        writer.into_inner()?.persist(path)?;
+        let file = writer.into_inner()?;
+        // Or a power cut could leave the name with neither the old bytes nor the new.
+        file.as_file().sync_all()?;
+        file.persist(path)?;
         Ok(())
     };
     write().map_err(|e: io::Error| Error::Io { path: path.to_owned(), cause: Arc::new(e) })

@@ -39,11 +39,13 @@ mod vk;
 
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
-pub use ops::{Activation, Attention, Axes, Epilogue, Generator, Norm, Operand, PackedWeights};
-pub use ops::{Combine, Coordinates, PadMode, Resize, Rounding};
+pub use ops::{
+    Activation, AttentionOptions, Axes, Epilogue, Generator, NormOptions, Operand, PackedWeights,
+};
+pub use ops::{Combine, Coordinates, PadMode, ResizeOptions, Rounding};
 pub use ops::{ConvOptions, PerAxis, PoolOptions};
-pub use ops::{Expr, Scalar};
-pub use ops::{Scan, SortOrder};
+pub use ops::{Expr, FourierOptions, GridSampleOptions, Scalar};
+pub use ops::{ScanOptions, SortOrder};
 pub use runtime::{
     Buffer, Constant, Context, ContextConfig, DeviceValue, Dispatch, Event, GpuFuture, Graph,
     Image, Kernel, KernelBuilder, KernelTotal, LabelGuard, MemoryStats, Params, PinnedBuffer,

@@ -76,7 +76,10 @@ impl Norm {
     }
 
     fn forward(&self, x: &Tensor) -> vkiln::Result<Tensor> {
-        x.layer_norm(-1, vkiln::Norm::new(self.epsilon).weight(&self.weight).bias(&self.bias))
+        x.layer_norm(
+            -1,
+            vkiln::NormOptions::new(self.epsilon).weight(&self.weight).bias(&self.bias),
+        )
     }
 }
 

@@ -1,5 +1,7 @@
 // Tiles are walked in bands of this many rows, so that those running together share lines in cache.
-const uint BAND = 8;
+#ifndef BAND
+#define BAND 8u
+#endif
 
 // The first row and column of this workgroup's tile of an m × n result.
 uvec2 find_tile(uint m, uint n, uint tile_m, uint tile_n) {

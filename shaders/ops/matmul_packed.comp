@@ -7,6 +7,7 @@
 // The last loads run AHEAD slices past the end, for which the host leaves room.
 //
 // option bf16: BF16
+#define BAND 16u
 #include "include/fragments.glsl"
 #include "include/packed.glsl"
 #include "include/product.glsl"

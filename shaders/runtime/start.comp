@@ -6,10 +6,12 @@
 #include "include/prelude.glsl"
 
 layout(local_size_x = 1) in;
-// `zero` makes the device answer, and not the compiler.
-layout(push_constant) uniform Arguments { Out answer; uint zero; };
+// A new value makes new code, which no driver finds in its cache.
+layout(constant_id = 0) const uint SALT = 0;
+// `same_salt` cancels it only at run time, so that the device answers, and not the compiler.
+layout(push_constant) uniform Arguments { Out answer; uint same_salt; };
 
 void main() {
-    vec4 probes = uintBitsToFloat(uvec4(0x3f801000, 0xbf803000u, 0x477ff000, 0x33c00000) + zero);
+    vec4 probes = uintBitsToFloat(uvec4(0x3f801000, 0xbf803000u, 0x477ff000, 0x33c00000) + (same_salt ^ SALT));
     answer.words[0] = uint(packHalf2x16(probes.xy) == 0xbc023c00u && packHalf2x16(probes.zw) == 0x00027c00);
 }

@@ -58,7 +58,7 @@ impl EngineBuilder {
         self.load_contents(path.as_ref(), crate::file::read(path.as_ref())?)
     }
 
-    /// Loads the plan in `bytes`, which [`Engine::to_plan`] gave.
+    /// Loads the plan in `bytes`, which [`Engine::to_bytes`] gave.
     pub fn load_bytes(&self, bytes: &[u8]) -> Result<Engine> {
         self.load_model(plan::read(bytes)?)
     }

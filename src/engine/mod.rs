@@ -42,7 +42,7 @@ pub use import::read_tensor;
 pub use port::{Dim, IoMode, Port};
 pub use summary::{Summary, inspect};
 
-use crate::tensor::{DType, Dims};
+use crate::tensor::DType;
 use crate::{Context, Error, PackedWeights, Result};
 use model::{Model, ValueId, ValueInfo};
 use passes::Role;
@@ -101,11 +101,8 @@ impl Engine {
                 let matrix = if transposed { tensor.t()? } else { tensor };
                 return Ok(Some(Value::Packed(array.clone(), PackedWeights::new(&matrix)?)));
             }
-            if value.channels_last && tensor.rank() > 2 {
-                let rank = tensor.rank();
-                let stored = Dims::from_iter([0].into_iter().chain(2..rank).chain([1]));
-                let logical = Dims::from_iter([0, rank - 1].into_iter().chain(1..rank - 1));
-                tensor = tensor.with_axes(&stored).duplicate()?.with_axes(&logical);
+            if value.channels_last && (3..=5).contains(&tensor.rank()) {
+                tensor = tensor.channels_last()?;
             }
             Ok(Some(Value::Constant(array.clone(), tensor)))
         };

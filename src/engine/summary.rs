@@ -18,7 +18,7 @@ pub struct Summary {
     pub outputs: Vec<Port>,
     /// How many nodes there are of each operator and opset, those of subgraphs too.
     pub operators: BTreeMap<(String, u32), usize>,
-    /// The bytes of the weights and other constants.
+    /// The bytes of the weights and other constants, as the file stores them.
     pub weight_bytes: u64,
     /// Each node, type or opset that keeps the model from being built.
     pub unsupported: Vec<Error>,

@@ -171,7 +171,7 @@ fn positions_keep_their_precision_in_an_f16_engine() {
     let halves = s.node("Div", &[places, two], &[]);
     let outputs = [s.node("Mul", &[sines, x], &[]), s.node("Cast", &[halves], &[("to", Int(7))])];
     let inputs = [ints(&[3001, 30_521]).reshaped(&[2, 1]).unwrap(), noise(&[2, 2], 1)];
-    let plan = s.build(&outputs, true).unwrap().to_plan().unwrap();
+    let plan = s.build(&outputs, true).unwrap().to_bytes().unwrap();
     let rounded = run(&Engine::builder().load_bytes(&plan).unwrap(), &inputs).unwrap();
     let exact = s.run(&outputs, &inputs).unwrap();
     rounded.iter().zip(&exact).for_each(|(found, expected)| assert_close(found, expected, 2e-3));

@@ -1,11 +1,11 @@
-//! Strided copies and read-back.
+//! Strided copies on the device.
 
 use super::check_alike;
 use super::elementwise::{Program, check_target};
 use super::transpose::Transposition;
+use super::window::spatial_rank;
 use crate::Result;
-use crate::runtime::{Context, Readback, transfer};
-use crate::tensor::{Element, Layout, RawElement, Tensor, check_len};
+use crate::tensor::{Dims, Layout, Tensor, check_len};
 
 /// Copies.
 impl Tensor {
@@ -28,10 +28,23 @@ impl Tensor {
         if self.is_contiguous() { Ok(self.clone()) } else { self.duplicate() }
     }
 
+    /// The same for `[batch, channels, spatial..]` that lies with its channels innermost, which is the
+    /// order that convolutions are fastest on. The shape stays as it is.
+    pub fn channels_last(&self) -> Result<Tensor> {
+        let rank = 2 + spatial_rank("channels_last", self.shape())?;
+        let there = Dims::from_iter([0].into_iter().chain(2..rank).chain([1]));
+        let stored = self.with_axes(&there).contiguous()?;
+        // Axes of one element get the strides of this order too.
+        let layout = Layout { offset: stored.offset(), ..Layout::contiguous(stored.shape()) };
+        let back = Dims::from_iter([0, rank - 1].into_iter().chain(1..rank - 1));
+        Ok(stored.with_layout(layout).with_axes(&back))
+    }
+
     /// The same elements under another shape: a view if strides can express it, and else a copy.
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Tensor> {
-        check_len("reshape", shape.as_ref(), self.len())?;
-        match self.layout().reshaped(shape.as_ref()) {
+        let shape = shape.as_ref();
+        check_len("reshape", shape, self.len())?;
+        match self.layout().reshaped(shape) {
             Some(layout) => Ok(self.with_layout(layout)),
             None => self.duplicate()?.view(shape),
         }
@@ -50,63 +63,5 @@ impl Tensor {
         let mut program = Program::new(NAME);
         let value = program.input(source);
         program.assign(value, self)
-    }
-
-    /// The elements in row-major order, after waiting for the work that writes them.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.check_element::<T>("to_vec")?;
-        let mut items = transfer::host_vec::<<T as RawElement>::Raw>(self.len())?;
-        transfer::download(self.contiguous()?.span(), bytemuck::cast_slice_mut(&mut items))?;
-        Ok(items.into_iter().map(T::from_raw).collect())
-    }
-
-    /// Starts reading the elements back in row-major order, and returns a future of them.
-    pub fn to_vec_async<T: Element>(&self) -> Result<Readback<T>> {
-        self.check_element::<T>("to_vec_async")?;
-        Readback::start(self.contiguous()?.span(), |bytes| {
-            Ok(transfer::decode(bytes)?.into_iter().map(T::from_raw).collect())
-        })
-    }
-
-    /// The elements of any type as bytes, in row-major order, after waiting for them.
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let contiguous = self.contiguous()?;
-        let mut bytes = transfer::host_vec(contiguous.span().len as usize)?;
-        transfer::download(contiguous.span(), &mut bytes).map(|()| bytes)
-    }
-
-    /// Starts reading the elements back as bytes, and returns a future of them.
-    pub fn to_bytes_async(&self) -> Result<Readback<u8>> {
-        Readback::start(self.contiguous()?.span(), transfer::decode)
-    }
-
-    /// Overwrites this view with `items` in row-major order, which may be changed once this
-    /// returns.
-    pub fn write<T: Element>(&self, items: &[T]) -> Result<()> {
-        self.check_element::<T>("write")?;
-        check_len("write", self.shape(), items.len())?;
-        if self.is_contiguous() {
-            return transfer::upload(bytemuck::cast_slice(items), self.span());
-        }
-        self.copy_from(&Tensor::from_slice(self.context(), items, self.shape())?)
-    }
-
-    /// This tensor itself if it is on `context`, and else a copy there.
-    ///
-    /// The copy goes through the host, so this waits for the work that writes the elements.
-    pub fn to_context(&self, context: &Context) -> Result<Tensor> {
-        if context == self.context() {
-            return Ok(self.clone());
-        }
-        let copy = Tensor::allocate("to_context", context, self.shape(), self.dtype())?;
-        transfer::copy_across(self.contiguous()?.span(), copy.span())?;
-        Ok(copy)
-    }
-
-    /// The one element of a tensor that has no more, after waiting for it.
-    pub fn item<T: Element>(&self) -> Result<T> {
-        check_len("item", self.shape(), 1)?;
-        self.check_element::<T>("item")?;
-        Ok(self.to_vec()?[0])
     }
 }

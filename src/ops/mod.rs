@@ -7,6 +7,9 @@ mod divisor;
 mod elementwise;
 mod epilogue;
 mod fill;
+mod fourier;
+mod grid_sample;
+mod host;
 mod index;
 mod matmul;
 mod norm;
@@ -24,18 +27,22 @@ mod tuning;
 mod walk;
 mod window;
 
-pub use attention::Attention;
+pub use attention::AttentionOptions;
 pub use conv::ConvOptions;
 pub use elementwise::{Expr, Operand, Scalar};
 pub use epilogue::{Activation, Epilogue};
+pub use fourier::FourierOptions;
+pub use grid_sample::GridSampleOptions;
 pub use index::{Combine, PadMode};
 pub use matmul::PackedWeights;
-pub use norm::Norm;
+pub use norm::NormOptions;
 pub use pool::PoolOptions;
+#[cfg(feature = "field")]
+pub(crate) use product::{MATRIX_UNIT_SPEEDUP, MULTIPROCESSORS, best_fragment, compiles_slowly};
 pub use random::Generator;
 pub use reduce::Axes;
-pub use resize::{Coordinates, Resize, Rounding};
-pub use scan::Scan;
+pub use resize::{Coordinates, ResizeOptions, Rounding};
+pub use scan::ScanOptions;
 pub use sort::SortOrder;
 pub use window::PerAxis;
 
@@ -45,18 +52,18 @@ use crate::tensor::{DType, Tensor};
 use crate::{Error, Result};
 
 /// The workgroup size of kernels that do not choose their own.
-fn local_size(context: &Context) -> u32 {
+pub(crate) fn local_size(context: &Context) -> u32 {
     if allows_local_size(context, 256) { 256 } else { 128 }
 }
 
-fn allows_local_size(context: &Context, invocations: u32) -> bool {
+pub(crate) fn allows_local_size(context: &Context, invocations: u32) -> bool {
     let limits = context.limits();
     invocations <= limits.max_invocations.min(limits.max_local_size[0])
         && invocations <= limits.max_subgroups.saturating_mul(limits.subgroup_size)
 }
 
 /// How shaders name a type.
-fn type_code(dtype: DType) -> u32 {
+pub(crate) fn type_code(dtype: DType) -> u32 {
     match dtype {
         DType::F32 => codes::TYPE_F32,
         DType::F16 => codes::TYPE_F16,

@@ -21,13 +21,13 @@ const FULL_DEVICE: usize = 1 << 19;
 /// The axis of a scan such as [`cumsum`](Tensor::cumsum), and its options. A number is an axis.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct Scan {
+pub struct ScanOptions {
     axis: isize,
     exclusive: bool,
     reverse: bool,
 }
 
-impl Scan {
+impl ScanOptions {
     /// From the start of `axis`, with each element counted in its own result.
     pub fn along(axis: isize) -> Self {
         Self { axis, exclusive: false, reverse: false }
@@ -45,7 +45,7 @@ impl Scan {
     }
 }
 
-impl From<isize> for Scan {
+impl From<isize> for ScanOptions {
     fn from(axis: isize) -> Self {
         Self::along(axis)
     }
@@ -56,34 +56,34 @@ impl Tensor {
     /// The running sum. Integers wrap, and `i8`, `u8` and `bool` give `i32`.
     ///
     /// ```
-    /// use vkiln::{Scan, Tensor};
+    /// use vkiln::{ScanOptions, Tensor};
     ///
     /// let x = Tensor::from_slice(&vkiln::context()?, &[1, 2, 3, 4], [4])?;
     /// assert_eq!(x.cumsum(0)?.to_vec::<i32>()?, [1, 3, 6, 10]);
-    /// let later = Scan::along(0).reverse(true).exclusive(true);
+    /// let later = ScanOptions::along(0).reverse(true).exclusive(true);
     /// assert_eq!(x.cumsum(later)?.to_vec::<i32>()?, [9, 7, 4, 0]);
     /// # Ok::<(), vkiln::Error>(())
     /// ```
-    pub fn cumsum(&self, scan: impl Into<Scan>) -> Result<Tensor> {
+    pub fn cumsum(&self, scan: impl Into<ScanOptions>) -> Result<Tensor> {
         self.scan("cumsum", codes::REDUCE_SUM, false, scan.into())
     }
 
     /// The running product. The types are those of [`cumsum`](Self::cumsum).
-    pub fn cumprod(&self, scan: impl Into<Scan>) -> Result<Tensor> {
+    pub fn cumprod(&self, scan: impl Into<ScanOptions>) -> Result<Tensor> {
         self.scan("cumprod", codes::REDUCE_PRODUCT, false, scan.into())
     }
 
     /// The greatest element so far, or NaN from the first NaN on.
-    pub fn cummax(&self, scan: impl Into<Scan>) -> Result<Tensor> {
+    pub fn cummax(&self, scan: impl Into<ScanOptions>) -> Result<Tensor> {
         self.scan("cummax", codes::REDUCE_EXTREME, false, scan.into())
     }
 
     /// The least element so far, or NaN from the first NaN on.
-    pub fn cummin(&self, scan: impl Into<Scan>) -> Result<Tensor> {
+    pub fn cummin(&self, scan: impl Into<ScanOptions>) -> Result<Tensor> {
         self.scan("cummin", codes::REDUCE_EXTREME, true, scan.into())
     }
 
-    fn scan(&self, name: &'static str, code: u32, flip: bool, scan: Scan) -> Result<Tensor> {
+    fn scan(&self, name: &'static str, code: u32, flip: bool, scan: ScanOptions) -> Result<Tensor> {
         let axis = self.axis(name, scan.axis)?;
         let dtype =
             if code == codes::REDUCE_EXTREME { self.dtype() } else { total_type(self.dtype()) };
@@ -137,7 +137,7 @@ struct Scanner {
     code: u32,
     flip: bool,
     identity: [u32; 2],
-    scan: Scan,
+    scan: ScanOptions,
     fours: Fours,
 }
 
@@ -195,7 +195,7 @@ impl Scanner {
             let wide = if dtype.is_float() { DType::F32 } else { total_type(dtype) };
             let totals = Tensor::allocate(self.name, context, &[shape[0], chunks, inner], wide)?;
             launch(None, None, Some(&totals))?;
-            Self { scan: Scan::along(1).exclusive(true), ..self }.run(&totals, wide)
+            Self { scan: ScanOptions::along(1).exclusive(true), ..self }.run(&totals, wide)
         };
         let target = Tensor::allocate(self.name, context, shape, dtype)?;
         launch((chunks > 1).then(carries).transpose()?.as_ref(), Some(&target), None)?;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::runtime::Context;
+use crate::runtime::{Context, Graph};
 use crate::tensor::{DType, Tensor};
 use crate::{Error, Result};
 
@@ -16,6 +16,8 @@ use crate::{Error, Result};
 const SAMPLE_TIME: Duration = Duration::from_millis(3);
 const MAX_WARM_UP: Duration = Duration::from_millis(700);
 const SAMPLES: usize = 3;
+const SHORT: Duration = Duration::from_micros(30);
+const RUNS_A_GRAPH: u32 = 32;
 /// Another kernel replaces the default only if it wins by more than the noise.
 const MARGIN: f64 = 1.02;
 /// The problems whose text a thread remembers.
@@ -220,11 +222,23 @@ fn agree(found: &Tensor, reference: &Tensor) -> Result<bool> {
     Ok(largest(&found.sub(reference)?)? <= tolerance * largest(reference)?)
 }
 
+/// The time of one run. A short one is timed from a graph, or the host's time would hide it.
 fn seconds(context: &Context, run: impl Fn() -> Result<Tensor>) -> Result<f64> {
+    let direct = seconds_of_many(context, || run().map(drop))?;
+    let runs = || (0..RUNS_A_GRAPH).try_for_each(|_| run().map(drop));
+    match (direct < SHORT.as_secs_f64()).then(|| Graph::capture(context, runs)) {
+        Some(Ok((graph, ()))) => {
+            Ok(seconds_of_many(context, || graph.replay())? / f64::from(RUNS_A_GRAPH))
+        }
+        _ => Ok(direct),
+    }
+}
+
+fn seconds_of_many(context: &Context, run: impl Fn() -> Result<()>) -> Result<f64> {
     let (stream, mut launches) = (context.current_stream(), 1);
     loop {
         let start = Instant::now();
-        (0..launches).try_for_each(|_| run().map(drop))?;
+        (0..launches).try_for_each(|_| run())?;
         stream.record_event()?.synchronize()?;
         if start.elapsed() >= SAMPLE_TIME {
             return Ok(start.elapsed().as_secs_f64() / f64::from(launches));

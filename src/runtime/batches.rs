@@ -151,8 +151,16 @@ impl Batches {
         recycle_all().map_err(|cause| core.health.fail(cause))
     }
 
-    pub fn release_pages(&mut self) {
-        self.spare.iter_mut().for_each(Recording::release_pages);
+    /// Before a recording is opened, frees the parameter pages of the batches that the host has seen
+    /// finish, so that the pages that a loop needs do not depend on its timing.
+    ///
+    /// It leaves their fences alone. Those may signal much later, and this is on a round trip's path.
+    pub fn reclaim_pages(&mut self, core: &Core, lane: &Lane) {
+        if self.open.is_none() {
+            let finished = |batch: &&mut Batch| batch.end <= lane.timeline.completed();
+            let batches = self.in_flight.iter_mut().take_while(finished);
+            batches.for_each(|batch| batch.recording.return_pages(core));
+        }
     }
 
     /// The position to wait for before recording more, if too much is in flight.

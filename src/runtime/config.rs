@@ -64,6 +64,11 @@ impl Default for ContextConfig {
 }
 
 impl ContextConfig {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// Submits after `operations` operations at first. In a long run of them, batches grow to save
     /// host time, up to `at_most`. The defaults are 16 and 512.
     pub fn submit_every(self, operations: u32, at_most: u32) -> Self {

@@ -1,6 +1,7 @@
 //! The public handle to a device's pools, caches and work.
 
 use std::fmt;
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use super::operation::Operation;
 use super::recording::Recording;
 use super::tuned::TunedChoices;
 use super::{ContextConfig, Stream, current};
-use crate::vk::{Adapter, Device, Features, Limits, MatrixShape, exit};
+use crate::vk::{Adapter, AdapterKind, Device, Features, Limits, MatrixShape, exit};
 use crate::{Error, Result};
 
 /// A device at work: its queues, pools, caches and memory.
@@ -64,11 +65,17 @@ impl Context {
         let exact = match known {
             Some(exact) => exact,
             None => {
-                kernels::Start { answer: Arg::FaultWord, zero: 0 }
+                // A software device sets its compiler up, exit hooks and all, only for a kernel that
+                // its cache lacks. That has to happen before our hook is registered.
+                let salt = match self.adapter().kind() {
+                    AdapterKind::Software => RandomState::new().hash_one(()) as u32,
+                    _ => 0,
+                };
+                kernels::Start { salt, answer: Arg::FaultWord, same_salt: salt }
                     .launch(self, Grid::linear("start", 1, 1))?;
                 core.finish_all()?;
                 let exact = core.faults.take_code(ALL_WORDS).is_some();
-                exit::register_hook();
+                exit::register_hook(self.adapter().kind());
                 STARTED.lock().push((self.adapter().clone(), exact));
                 exact
             }
@@ -218,6 +225,12 @@ impl PartialEq for Context {
 }
 
 impl Eq for Context {}
+
+impl Hash for Context {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self.core(), state);
+    }
+}
 
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -8,6 +8,9 @@ use super::{Context, ContextConfig};
 use crate::vk::{Adapter, AdapterKind};
 use crate::{Error, Result};
 
+/// By the adapters' indices.
+static SLOTS: OnceLock<Vec<Mutex<Option<Context>>>> = OnceLock::new();
+
 /// The calling thread's current device.
 ///
 /// Unless [`Context::enter`] or [`Stream::enter`](crate::Stream::enter) has set another, that is
@@ -28,9 +31,13 @@ pub fn available() -> bool {
 }
 
 impl Context {
+    /// Whether this is its adapter's [global](Self::global) Context.
+    pub fn is_global(&self) -> bool {
+        SLOTS.get().into_iter().flatten().any(|slot| slot.lock().as_ref() == Some(self))
+    }
+
     /// The global Context of `adapter`. One that has been lost is replaced by a new one.
     pub fn global(adapter: &Adapter) -> Result<Context> {
-        static SLOTS: OnceLock<Vec<Mutex<Option<Context>>>> = OnceLock::new();
         let all = Adapter::all()?;
         if !all.contains(adapter) {
             return Err(Error::invalid(

@@ -23,7 +23,7 @@ use crate::vk::{QueueKind, QueueLease, Stages};
 use crate::{Error, Result};
 
 /// How many lanes a Context can have.
-pub(crate) const MAX_LANES: usize = 25;
+pub(crate) const MAX_LANES: usize = 29;
 
 // Aligned so that threads on neighbouring lanes share no cache line.
 #[repr(align(128))]
@@ -173,6 +173,7 @@ impl Lane {
         loop {
             core.health.check()?;
             let mut state = self.state.lock();
+            state.batches.reclaim_pages(core, self);
             state.batches.open(core)?;
             let mut histories = Histories::new();
             operation
@@ -226,14 +227,6 @@ impl Lane {
     /// Whether all operations so far are known to have finished. This calls no driver.
     pub fn is_settled(&self) -> bool {
         self.state.lock().position <= self.timeline.completed()
-    }
-
-    /// Frees the parameter pages of the recordings that are not in use.
-    pub fn release_pages(&self, core: &Core) -> Result<()> {
-        let mut state = self.state.lock();
-        state.batches.recycle(core, self, 0)?;
-        state.batches.release_pages();
-        Ok(())
     }
 
     /// Recycles the batches up to `finished`, which the host has seen finish.

@@ -21,7 +21,7 @@ use crate::Result;
 /// assert_eq!(pollster::block_on(readback)?, [7, 7]);
 /// # Ok::<(), vkiln::Error>(())
 /// ```
-#[must_use = "the values are lost unless this is awaited or waited for"]
+#[must_use = "the values are lost unless this is awaited or synchronized"]
 pub struct Readback<T> {
     staging: Arc<Storage>,
     bytes: usize,
@@ -42,7 +42,7 @@ impl<T> Readback<T> {
     }
 
     /// Blocks the calling thread until the values have arrived.
-    pub fn wait(self) -> Result<Vec<T>> {
+    pub fn synchronize(self) -> Result<Vec<T>> {
         self.copied.synchronize()?;
         self.values()
     }

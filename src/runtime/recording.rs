@@ -10,8 +10,8 @@ use super::operation::{LayoutChange, Name, Operation};
 use super::profile::Mark;
 use crate::Result;
 use crate::vk::{
-    CommandBuffer, Descriptor, DescriptorPool, DescriptorSet, MemoryKind, PipelineId, QueryPile,
-    QueueLease, RawBuffer, Stages,
+    CommandBuffer, Descriptor, DescriptorPool, DescriptorSet, PipelineId, QueryPile, QueueLease,
+    RawBuffer, Stages,
 };
 
 /// The size of a page of parameter blocks, and so the largest block.
@@ -31,7 +31,7 @@ pub(crate) struct Recording {
     queries: Vec<QueryPile>,
     /// What the timestamps in `queries` mean, in their order.
     marks: Vec<Mark>,
-    /// Pages of parameter blocks, which stay with the recording when it is recycled.
+    /// Pages of parameter blocks.
     pages: Vec<Arc<RawBuffer>>,
     parameter_bytes: usize,
 }
@@ -150,18 +150,11 @@ impl Recording {
         }
         let (page, offset) = (start / PARAMETER_PAGE, start % PARAMETER_PAGE);
         if page == self.pages.len() {
-            let requested = PARAMETER_PAGE as u64;
-            let page = RawBuffer::new(core.memory.allocator(), requested, MemoryKind::Parameters)?;
-            self.pages.push(Arc::new(page.ok_or_else(|| core.memory.full(core, requested))?));
+            self.pages.push(core.memory.take_page(core, PARAMETER_PAGE as u64)?);
         }
         self.parameter_bytes = start + len;
         self.pages[page].bytes_mut(offset, bytes.len()).copy_from_slice(bytes);
         Ok((self.pages[page].clone(), offset as u64))
-    }
-
-    /// For a recording that holds no commands.
-    pub fn release_pages(&mut self) {
-        self.pages.clear();
     }
 
     /// Whether its parameter blocks have outgrown one page.
@@ -202,11 +195,17 @@ impl Recording {
         }
     }
 
+    /// Once the work has finished.
+    pub fn return_pages(&mut self, core: &Core) {
+        core.memory.put_pages(&mut self.pages);
+    }
+
     /// Once the work has finished: returns what was borrowed, and hands over the marks and ticks.
     pub fn recycle(&mut self, core: &Core) -> Result<(Vec<Mark>, Vec<u64>)> {
         (self.operations, self.work, self.parameter_bytes) = (0, 0, 0);
         self.for_host = Stages::empty();
         self.return_sets(&core.descriptors);
+        self.return_pages(core);
         let mut ticks = Vec::new();
         for pile in self.queries.drain(..) {
             core.queries.lock().recycle(pile, &mut ticks)?;

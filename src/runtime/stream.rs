@@ -1,6 +1,7 @@
 //! Streams, and the pool that they come from.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,8 +10,11 @@ use parking_lot::Mutex;
 use super::hazard::Stamp;
 use super::lane::{Lane, MAX_LANES};
 use super::{Context, ScopeGuard, current};
-use crate::Result;
 use crate::vk::QueueKind;
+use crate::{Error, Result};
+
+/// The lanes after the pools', which the library keeps for its own work.
+const SERVICE_LANES: Range<usize> = 25..MAX_LANES;
 
 /// What a [`Stream`] is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,7 +35,7 @@ impl StreamKind {
         match self {
             Self::Compute => (1..17, QueueKind::Compute),
             Self::HighPriority => (17..21, QueueKind::HighPriority),
-            Self::Transfer => (21..MAX_LANES, QueueKind::Transfer),
+            Self::Transfer => (21..SERVICE_LANES.start, QueueKind::Transfer),
         }
     }
 }
@@ -92,6 +96,31 @@ impl Context {
         let turn = loans.iter().map(|loan| loan.1).max().unwrap_or(0) + 1;
         loans[lane] = (loans[lane].0 + 1, turn);
         Ok(Stream(Arc::new(Loan { context: self.with_own_count(), lane, kind })))
+    }
+
+    /// A stream that no user's work is on. It is the first that is free, so that one thread always
+    /// finds the memory that it left in that stream's cache.
+    pub(crate) fn service_stream(&self) -> Result<Stream> {
+        let mut loans = self.core().loans.0.lock();
+        let lane = SERVICE_LANES.min_by_key(|&i| loans[i].0).unwrap_or(SERVICE_LANES.start);
+        self.core().start_lane(lane, QueueKind::Compute)?;
+        loans[lane].0 += 1;
+        Ok(Stream(Arc::new(Loan {
+            context: self.with_own_count(),
+            lane,
+            kind: StreamKind::Compute,
+        })))
+    }
+
+    /// Records `work` on a service stream and from another thread, so that it is neither captured nor
+    /// behind the caller's work.
+    pub(crate) fn aside<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let run = || self.service_stream()?.scope(work);
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, run);
+            let thread = thread.map_err(|e| Error::driver("starting a thread", e))?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 
     /// The stream that threads use until they enter another.
@@ -163,6 +192,12 @@ impl PartialEq for Stream {
 }
 
 impl Eq for Stream {}
+
+impl Hash for Stream {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.id(), self.context()).hash(state);
+    }
+}
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

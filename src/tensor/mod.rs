@@ -61,8 +61,9 @@ impl Tensor {
         items: &[T],
         shape: impl AsRef<[usize]>,
     ) -> Result<Self> {
-        check_len("Tensor::from_slice", shape.as_ref(), items.len())?;
-        let tensor = Self::allocate("Tensor::from_slice", context, shape.as_ref(), T::DTYPE)?;
+        let shape = shape.as_ref();
+        check_len("Tensor::from_slice", shape, items.len())?;
+        let tensor = Self::allocate("Tensor::from_slice", context, shape, T::DTYPE)?;
         transfer::upload(bytemuck::cast_slice(items), tensor.span())?;
         Ok(tensor)
     }
@@ -101,12 +102,11 @@ impl Tensor {
         buffer: &Buffer<T>,
         shape: impl AsRef<[usize]>,
     ) -> Result<Self> {
-        check_len("Tensor::from_buffer", shape.as_ref(), buffer.len())?;
+        let shape = shape.as_ref();
+        check_len("Tensor::from_buffer", shape, buffer.len())?;
         let (storage, offset) = buffer.storage();
-        let layout = Layout {
-            offset: offset as usize / size_of::<T>(),
-            ..Layout::contiguous(shape.as_ref())
-        };
+        let layout =
+            Layout { offset: offset as usize / size_of::<T>(), ..Layout::contiguous(shape) };
         Ok(Self { storage: storage.clone(), dtype: T::DTYPE, layout })
     }
 
@@ -184,6 +184,23 @@ impl Tensor {
         self.layout.is_contiguous()
     }
 
+    /// Whether this can be updated in place with nobody seeing it: no other tensor, buffer, graph or
+    /// owner outside vkiln has its memory, and no two of its elements are the same memory.
+    ///
+    /// ```
+    /// let x = vkiln::Tensor::full(&vkiln::context()?, [4], 1.0f32)?;
+    /// let half = x.slice(0, ..2)?;
+    /// assert!(!half.is_exclusive());
+    /// drop(x);
+    /// assert!(half.is_exclusive());
+    /// # Ok::<(), vkiln::Error>(())
+    /// ```
+    pub fn is_exclusive(&self) -> bool {
+        Arc::strong_count(&self.storage) == 1
+            && !self.storage.is_foreign()
+            && !self.layout.repeats_elements()
+    }
+
     pub(crate) fn layout(&self) -> &Layout {
         &self.layout
     }
@@ -194,7 +211,7 @@ impl Tensor {
     }
 
     /// The same bytes as another type of the same size.
-    #[cfg(feature = "engine")]
+    #[cfg(any(feature = "engine", feature = "field"))]
     pub(crate) fn with_dtype(&self, dtype: DType) -> Self {
         assert_eq!(dtype.size(), self.dtype.size());
         Self { dtype, ..self.clone() }
@@ -268,6 +285,8 @@ fn resolve_axis(axis: isize, rank: usize) -> Option<usize> {
 }
 
 /// An error unless `shape` is allowed and has `len` elements.
+///
+/// Go on with this very slice: a caller's `AsRef` may give another each time.
 pub(crate) fn check_len(operation: &str, shape: &[usize], len: usize) -> Result<()> {
     check_shape(shape).map_err(|reason| Error::unsupported(operation, reason))?;
     match shape.iter().product::<usize>() {

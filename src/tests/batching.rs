@@ -1,6 +1,8 @@
 //! When recorded work is submitted.
 
-use super::fixtures::{Increment, journal, private};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::fixtures::{Increment, isolated, journal, private};
 use crate::{Buffer, ContextConfig, Tensor};
 
 /// The sizes of the batches that `count` small dispatches and a flush make.
@@ -29,6 +31,22 @@ fn batches_start_short_and_grow_no_further_than_allowed() {
 fn a_flush_submits_what_is_recorded_and_nothing_else() {
     assert!(batches(ContextConfig::default(), 0).is_empty());
     assert_eq!(batches(ContextConfig::default(), 1), [1]);
+}
+
+/// On NVIDIA's driver a fence can signal long after its semaphore, so a wait for one is slow.
+#[test]
+fn a_round_trip_waits_for_no_fence() {
+    let (context, increment) = (isolated(ContextConfig::default()), Increment::named("step"));
+    let items = Buffer::zeros(&context, 1).unwrap();
+    let faults = &context.core().device.faults;
+    faults.late_fences.store(true, Relaxed);
+    let before = faults.fence_waits.load(Relaxed);
+    for _ in 0..20 {
+        increment.run(&items).unwrap();
+        context.synchronize().unwrap();
+    }
+    assert_eq!(items.to_vec().unwrap(), [20]);
+    assert_eq!(faults.fence_waits.load(Relaxed), before);
 }
 
 #[test]

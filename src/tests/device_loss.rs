@@ -82,7 +82,8 @@ fn a_lost_global_context_is_replaced() {
     // In a process of its own, since other tests use the global Context and share its device.
     if child::role().is_none() {
         let test = "tests::device_loss::a_lost_global_context_is_replaced";
-        return child::run(&mut child::command(test, "go"));
+        child::run(&mut child::command(test, "go"));
+        return;
     }
     let lost = crate::context().unwrap();
     let items = doom(&lost, Site::Poll);

@@ -65,3 +65,24 @@ fn results_stay_channels_last_and_copies_do_not() {
         assert!(result.unwrap().is_contiguous());
     }
 }
+
+#[test]
+fn into_tensor_takes_the_memory_of_nothing_that_can_still_be_read() {
+    let context = context();
+    let fresh = || Tensor::full(&context, [4, 4], 3).unwrap();
+    let first = |tensor: crate::Result<Tensor>| tensor.unwrap().to_vec::<i32>().unwrap()[0];
+    let address = |tensor: &Tensor| tensor.span().address();
+
+    let x = fresh();
+    let (before, x) = (address(&x), Expr::from(x));
+    let square = &x * &x;
+    drop(x);
+    assert_eq!(address(&square.into_tensor().unwrap()), before);
+
+    let (kept, part) = (fresh(), Expr::from(fresh()) + 1);
+    let whole = &part * 2;
+    assert_eq!(first((kept.expr() + 1).into_tensor()), 4);
+    assert_eq!(first(whole.clone().into_tensor()), 8);
+    assert_eq!(first(whole.into_tensor()), 8);
+    assert_eq!((first(Ok(kept)), first(part.eval())), (3, 4));
+}

@@ -6,6 +6,8 @@ mod batching;
 mod child;
 mod device_loss;
 mod endurance;
+#[cfg(unix)]
+mod exit;
 mod fixtures;
 mod full_heap;
 mod fusion;

@@ -9,14 +9,40 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::AdapterKind;
 use crate::{Error, Result};
 
 /// A hung device must not hang the exit.
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
+/// A software device compiles a kernel when it first runs, which on a busy host takes long. And its
+/// work is on this process's threads, so to leave before it has finished is to crash.
+const SOFTWARE_TIMEOUT: Duration = Duration::from_secs(300);
 
+static HAS_SOFTWARE: AtomicBool = AtomicBool::new(false);
 static EXITING: AtomicBool = AtomicBool::new(false);
 static BUSY: AtomicUsize = AtomicUsize::new(0);
 static WATCHED: Mutex<Vec<Weak<dyn Drain>>> = Mutex::new(Vec::new());
+
+thread_local! {
+    static RENEWAL: Renewal = const { Renewal };
+}
+
+/// Registers the hook again when a thread that has used the driver ends.
+///
+/// A software device compiles in this process, and its compiler registers hooks whenever it first
+/// reaches one of its statics: with the first kernel that is not in its cache, or later still. Those
+/// would run before ours, under a compilation. `exit` destroys its thread's thread-locals before it
+/// runs any hook, so this makes ours the newest.
+struct Renewal;
+
+impl Drop for Renewal {
+    fn drop(&mut self) {
+        if HAS_SOFTWARE.load(SeqCst) && !EXITING.load(SeqCst) {
+            // Nothing is logged, since a logger's thread-locals may be gone.
+            add_hook();
+        }
+    }
+}
 
 /// Something with unfinished business at exit.
 pub(crate) trait Drain: Send + Sync {
@@ -29,6 +55,8 @@ pub(crate) struct Busy(());
 
 impl Busy {
     pub fn enter() -> Result<Self> {
+        // An error means that this thread is ending, and has renewed the hook already.
+        let _ = RENEWAL.try_with(|_| ());
         BUSY.fetch_add(1, SeqCst);
         let busy = Self(());
         if EXITING.load(SeqCst) { Err(Error::Exiting) } else { Ok(busy) }
@@ -52,12 +80,23 @@ pub(crate) fn watch(subject: Weak<dyn Drain>) {
 ///
 /// Hooks run newest first, and a driver registers its own as late as its first dispatch. So call
 /// this once a dispatch has finished on each new driver. The hook does its work only once.
-pub(crate) fn register_hook() {
-    #[cfg(unix)]
-    // SAFETY: `hook` takes no arguments and does not unwind.
-    if unsafe { libc::atexit(hook) } != 0 {
+pub(crate) fn register_hook(kind: AdapterKind) {
+    HAS_SOFTWARE.fetch_or(kind == AdapterKind::Software, SeqCst);
+    if !add_hook() {
         log::warn!("could not register the exit hook; flush each Context before exiting");
     }
+}
+
+/// Whether the system took it.
+#[cfg(unix)]
+fn add_hook() -> bool {
+    // SAFETY: `hook` takes no arguments and does not unwind.
+    unsafe { libc::atexit(hook) == 0 }
+}
+
+#[cfg(not(unix))]
+fn add_hook() -> bool {
+    true
 }
 
 #[cfg_attr(not(unix), allow(dead_code))]
@@ -76,8 +115,9 @@ extern "C" fn hook() {
             std::mem::forget(subject);
         }
     });
+    let timeout = if HAS_SOFTWARE.load(SeqCst) { SOFTWARE_TIMEOUT } else { TIMEOUT };
     let start = Instant::now();
-    while worker.as_ref().is_ok_and(|worker| !worker.is_finished()) && start.elapsed() < TIMEOUT {
+    while worker.as_ref().is_ok_and(|worker| !worker.is_finished()) && start.elapsed() < timeout {
         std::thread::sleep(Duration::from_micros(200));
     }
 }

@@ -1,4 +1,4 @@
-//! The test seam: makes chosen driver calls of one device fail.
+//! The test seam: makes chosen driver calls of one device fail, and counts others.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
@@ -19,6 +19,9 @@ pub(crate) enum Site {
 pub(crate) struct Faults {
     failures_left: [AtomicU32; 3],
     no_timestamps: AtomicBool,
+    /// Makes a fence read as unsignalled unless it is waited for.
+    pub late_fences: AtomicBool,
+    pub fence_waits: AtomicU32,
 }
 
 impl Faults {

@@ -15,12 +15,18 @@ pub(crate) struct Fence {
 
 impl Fence {
     pub fn is_signalled(&self) -> Result<bool> {
+        #[cfg(test)]
+        if self.device.faults.late_fences.load(std::sync::atomic::Ordering::Relaxed) {
+            return Ok(false);
+        }
         // SAFETY: the fence is alive.
         unsafe { self.device.raw.get_fence_status(self.raw) }.map_err(failed("vkGetFenceStatus"))
     }
 
     /// Waits for a fence that was submitted. On a lost device this returns too.
     pub fn wait(&self) -> Result<()> {
+        #[cfg(test)]
+        self.device.faults.fence_waits.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         // SAFETY: the fence is alive.
         unsafe { self.device.raw.wait_for_fences(&[self.raw], true, u64::MAX) }
             .map_err(failed("vkWaitForFences"))

@@ -14,6 +14,8 @@ use crate::{Error, Result};
 /// The lock under which a queue's owner uses it. vkiln takes it for each submission.
 pub trait QueueLock: Send + Sync {
     /// Calls `submit` once, with the lock held.
+    ///
+    /// A panic ends here. If `submit` was not called, the Context is lost.
     fn with_lock(&self, submit: &mut dyn FnMut());
 }
 

@@ -142,10 +142,10 @@ impl RawImage {
                 info.flags,
             )
         };
-        if supported.is_err() {
+        let Ok(supported) = supported else {
             let reason = format!("the device has no {}D images of {format:?}", sides.len());
             return Err(Error::unsupported("Image::new", reason));
-        }
+        };
 
         // SAFETY: the device supports this format, type, usage and extent.
         let raw = match unsafe { device.raw.create_image(&info, None) } {
@@ -156,6 +156,15 @@ impl RawImage {
         let mut image = Self { device: device.clone(), raw, view, extent, abilities, memory: None };
         // SAFETY: the image is alive.
         let requirements = unsafe { device.raw.get_image_memory_requirements(raw) };
+        // Padding can make a thin image many times as large as its texels.
+        let most = supported.max_resource_size.min(device.adapter().limits().max_allocation);
+        if requirements.size > most {
+            let reason = format!(
+                "{sides:?} of {format:?} takes {} bytes, past the device's limit of {most}",
+                requirements.size
+            );
+            return Err(Error::unsupported("Image::new", reason));
+        }
         let memory = allocator.allocate(requirements, MemoryKind::Device, false)?;
         let Some(memory) = memory else { return Ok(None) };
         let (handle, offset) = image.memory.insert(memory).binding();
@@ -215,11 +224,11 @@ pub enum Filter {
 #[non_exhaustive]
 pub enum AddressMode {
     /// The nearest texel of the edge.
-    ClampToEdge,
+    Edge,
     /// Zero in every channel.
     Zero,
     /// The image, tiled.
-    Repeat,
+    Wrap,
     /// The image, tiled with every other copy mirrored.
     Mirror,
 }
@@ -242,9 +251,9 @@ impl RawSampler {
             Filter::Linear => vk::Filter::LINEAR,
         };
         let mode = match mode {
-            AddressMode::ClampToEdge => vk::SamplerAddressMode::CLAMP_TO_EDGE,
+            AddressMode::Edge => vk::SamplerAddressMode::CLAMP_TO_EDGE,
             AddressMode::Zero => vk::SamplerAddressMode::CLAMP_TO_BORDER,
-            AddressMode::Repeat => vk::SamplerAddressMode::REPEAT,
+            AddressMode::Wrap => vk::SamplerAddressMode::REPEAT,
             AddressMode::Mirror => vk::SamplerAddressMode::MIRRORED_REPEAT,
         };
         let info = vk::SamplerCreateInfo::default()

@@ -30,6 +30,9 @@ pub(crate) struct WorkgroupShape {
 pub(crate) struct Matrices {
     pub f16: Vec<MatrixShape>,
     pub bf16: Vec<MatrixShape>,
+    /// Those whose sums can also be `f16`.
+    #[cfg_attr(not(feature = "field"), allow(dead_code, reason = "only fused networks ask"))]
+    pub with_f16_sums: Vec<MatrixShape>,
     /// Whether the driver is known to give each element of a fragment to just one invocation.
     /// Vulkan tells that only to a shader, and AMD's RDNA 3 gives it to two.
     pub spread_evenly: bool,
@@ -54,18 +57,19 @@ impl Matrices {
         // SAFETY: the device offers the extension.
         let tiles = unsafe { extension.get_physical_device_cooperative_matrix_properties(device) };
         let tiles = tiles.unwrap_or_default();
-        let of = |input| {
+        let of = |types| {
             let of_subgroups = tiles.iter().filter(|t| t.scope == vk::ScopeKHR::SUBGROUP);
             of_subgroups
-                .filter(|t| [t.a_type, t.b_type, t.c_type, t.result_type] == summed_in_f32(input))
+                .filter(|t| [t.a_type, t.b_type, t.c_type, t.result_type] == types)
                 .map(|t| MatrixShape { m: t.m_size, n: t.n_size, k: t.k_size })
                 .collect()
         };
         let spread_evenly =
             [vk::DriverId::NVIDIA_PROPRIETARY, vk::DriverId::MESA_LLVMPIPE].contains(&driver);
         let subgroups = Self {
-            f16: of(Type::FLOAT16),
-            bf16: of(BFLOAT16_COMPONENT),
+            f16: of(summed_in_f32(Type::FLOAT16)),
+            bf16: of(summed_in_f32(BFLOAT16_COMPONENT)),
+            with_f16_sums: of([Type::FLOAT16; 4]),
             spread_evenly,
             ..Self::default()
         };

@@ -1,5 +1,6 @@
 //! Hardware queues, which a device lends to streams.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -165,7 +166,12 @@ impl QueueLease {
             }
         };
         match &queue.owners_lock {
-            Some(lock) => lock.with_lock(&mut submit),
+            // Unwinding from here would free what the submission uses. `result` says if it was made.
+            Some(lock) => {
+                let outcome = catch_unwind(AssertUnwindSafe(|| lock.with_lock(&mut submit)));
+                // Dropping the payload could panic again.
+                std::mem::forget(outcome);
+            }
             None => submit(),
         }
         result.map_err(failed("vkQueueSubmit"))?;

@@ -1,6 +1,7 @@
 use vkiln::engine::{Engine, ExecutionContext};
 use vkiln::{Result, Tensor};
 
+pub use crate::common::assert_refused;
 use crate::onnx::*;
 
 /// From `x`, which is `f32[n, 2]`, to `y`.
@@ -19,12 +20,6 @@ pub fn run(engine: &Engine, x: &[f32]) -> Result<Vec<f32>> {
     let stream = engine.context().current_stream();
     let outputs = ExecutionContext::new(engine).enqueue(&stream, &inputs)?;
     outputs.iter().next().map_or(Ok(Vec::new()), |output| output.1.to_vec())
-}
-
-#[track_caller]
-pub fn assert_refused(outcome: Result<Engine>, words: &[&str]) {
-    let message = outcome.expect_err("it should be refused").to_string();
-    assert!(words.iter().all(|word| message.contains(word)), "{words:?} are not in: {message}");
 }
 
 /// A model with weights, a subgraph and attributes of several kinds. With h = relu(x·w + b), it gives

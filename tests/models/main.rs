@@ -1,6 +1,8 @@
 //! Reading ONNX and plans, through the public API.
 #![cfg(feature = "engine")]
 
+#[path = "../common/mod.rs"]
+mod common;
 mod external;
 mod fixtures;
 mod mutation;

@@ -50,7 +50,7 @@ fn damaged_onnx() {
 #[test]
 fn damaged_plans() {
     let builder = builder();
-    survive(&build(sample()).unwrap().to_plan().unwrap(), |bytes| {
+    survive(&build(sample()).unwrap().to_bytes().unwrap(), |bytes| {
         repair_checksum(bytes);
         builder.load_bytes(bytes)
     });

@@ -18,7 +18,7 @@ fn a_plan_keeps_all_of_an_engine() {
             let loaded = loaded.unwrap();
             assert_eq!((loaded.inputs(), loaded.outputs()), (built.inputs(), built.outputs()));
             assert_eq!(loaded.is_f16(), f16);
-            assert_eq!(loaded.to_plan().unwrap(), std::fs::read(&path).unwrap());
+            assert_eq!(loaded.to_bytes().unwrap(), std::fs::read(&path).unwrap());
             assert_runs_sample(&loaded);
         }
     }
@@ -45,7 +45,7 @@ fn fused_operators_of_version_1_keep_their_meaning() {
 
 #[test]
 fn each_cut_and_each_changed_byte_is_refused() {
-    let plan = build(sample()).unwrap().to_plan().unwrap();
+    let plan = build(sample()).unwrap().to_bytes().unwrap();
     for place in 0..plan.len() {
         let mut changed = plan.clone();
         changed[place] ^= 0x10;
@@ -57,7 +57,7 @@ fn each_cut_and_each_changed_byte_is_refused() {
 
 #[test]
 fn other_files_are_told_apart() {
-    let mut plan = build(sample()).unwrap().to_plan().unwrap();
+    let mut plan = build(sample()).unwrap().to_bytes().unwrap();
     assert_refused(build(&plan), &["is a plan"]);
     assert_refused(load(&sample().0), &["magic number"]);
     assert_refused(load(b"version https://git-lfs.github.com/spec/v1"), &["Git LFS pointer"]);

@@ -18,13 +18,14 @@ pub fn command(test: &str, role: &str) -> Command {
     command
 }
 
-/// Runs the child, and panics with its output unless it exits with 0.
+/// Runs the child and returns what it printed, or panics with that unless it exits with 0.
 #[track_caller]
-pub fn run(command: &mut Command) {
+pub fn run(command: &mut Command) -> String {
     let Output { status, stdout, stderr } = command.output().unwrap();
     let (stdout, stderr) = (String::from_utf8_lossy(&stdout), String::from_utf8_lossy(&stderr));
     assert!(
         status.success() && stdout.contains(GREETING),
         "{command:?}: {status}\n{stdout}\n{stderr}"
     );
+    stdout.into_owned()
 }

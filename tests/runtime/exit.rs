@@ -1,7 +1,7 @@
 //! A process that ends with work in flight, or with tensors that are never dropped in order.
 
 use std::cell::RefCell;
-use std::sync::OnceLock;
+use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 
 use vkiln::{Adapter, Context, ContextConfig, Tensor};
@@ -35,6 +35,43 @@ fn leave_work_behind(run: u64) {
     std::thread::sleep(Duration::from_micros(run.pow(3)));
     if run % 4 >= 2 {
         std::process::exit(0);
+    }
+}
+
+/// Leaves a thread behind, and its work. The thread that exits has never used vkiln.
+fn leave_a_worker_behind(run: u64) {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || {
+        let x = Tensor::from_slice(&vkiln::context().unwrap(), &[1.0f32; 64], [8, 8]).unwrap();
+        if run > 0 {
+            let y = x.matmul(&x).and_then(|y| y.softmax(-1)).and_then(|y| y.add(1.0)).unwrap();
+            drop(y.to_vec_async::<f32>().unwrap());
+        }
+        sender.send(()).unwrap();
+        loop {
+            std::thread::park();
+        }
+    });
+    receiver.recv().unwrap();
+    std::thread::sleep(Duration::from_millis(10 * run * run));
+}
+
+/// lavapipe sets its compiler up, and adds exit hooks, with the first kernel that its cache lacks.
+#[test]
+fn the_status_is_zero_when_only_the_start_is_in_the_driver_s_cache() {
+    const NAME: &str = "exit::the_status_is_zero_when_only_the_start_is_in_the_driver_s_cache";
+    if let Some(run) = child::role() {
+        return leave_a_worker_behind(run.parse().unwrap());
+    }
+    for run in ["1", "2", "3", "4", "5"] {
+        let cache = tempfile::tempdir().unwrap();
+        for role in ["0", run] {
+            child::run(
+                child::command(NAME, role).envs(
+                    ["VKILN_CACHE_DIR", "MESA_SHADER_CACHE_DIR"].map(|to| (to, cache.path())),
+                ),
+            );
+        }
     }
 }
 

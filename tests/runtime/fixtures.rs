@@ -1,9 +1,10 @@
 //! Contexts, kernels and assertions that the topics share.
 
 use std::fmt::Debug;
-use std::io::Write;
 
-use vkiln::{Adapter, Context, ContextConfig, Error, Kernel, KernelBuilder, Result};
+use vkiln::{Context, ContextConfig, Error, Kernel, KernelBuilder, Result};
+
+pub use crate::common::{global, private, skip};
 
 /// The bytes of a module in `tests/shaders`.
 macro_rules! spirv {
@@ -12,18 +13,6 @@ macro_rules! spirv {
     };
 }
 pub(crate) use spirv;
-
-/// The Context for tests that assert nothing about statistics or profiles.
-pub fn global() -> Context {
-    vkiln::context().unwrap()
-}
-
-/// A Context that no other test disturbs.
-pub fn private(config: ContextConfig) -> Context {
-    // The global Context keeps the device open, which saves making one for each test.
-    global();
-    Context::new(&Adapter::preferred().unwrap(), config).unwrap()
-}
 
 /// A private Context with the default settings.
 pub fn plain() -> Context {
@@ -52,11 +41,6 @@ pub fn noise(len: usize, seed: u64) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
-}
-
-/// Says why a test checks less than it should, past the harness's capture.
-pub fn skip(why: &str) {
-    let _ = writeln!(std::io::stderr(), "skipped: {why}");
 }
 
 /// As `assert_eq!`, but prints only the first difference.

@@ -90,9 +90,9 @@ fn samplers_filter_and_address_as_asked() {
     image.write(&[1.0, 2.0, 4.0, 8.0].map(f16::from_f32)).unwrap();
     let outside = [-1.5, 1.5, 4.5];
     for (filter, address_mode, columns, wanted) in [
-        (Filter::Nearest, AddressMode::ClampToEdge, outside, [1.0, 2.0, 8.0]),
+        (Filter::Nearest, AddressMode::Edge, outside, [1.0, 2.0, 8.0]),
         (Filter::Nearest, AddressMode::Zero, outside, [0.0, 2.0, 0.0]),
-        (Filter::Nearest, AddressMode::Repeat, outside, [4.0, 2.0, 1.0]),
+        (Filter::Nearest, AddressMode::Wrap, outside, [4.0, 2.0, 1.0]),
         (Filter::Nearest, AddressMode::Mirror, outside, [2.0, 2.0, 8.0]),
         (Filter::Linear, AddressMode::Zero, [1.0, 2.75, 4.0], [1.5, 5.0, 4.0]),
     ] {

@@ -6,6 +6,8 @@ mod adapters;
 mod arguments;
 mod buffers;
 mod child;
+#[path = "../common/mod.rs"]
+mod common;
 mod config;
 mod disk_cache;
 mod exit;
@@ -22,6 +24,7 @@ mod memory;
 mod params;
 mod pinned;
 mod profile;
+mod soundness;
 mod spirv;
 mod startup;
 mod tuning;

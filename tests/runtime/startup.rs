@@ -26,7 +26,8 @@ impl log::Log for SoftwareWarnings {
 #[test]
 fn sixteen_threads_start_one_context() {
     if child::role().is_none() {
-        return child::run(&mut child::command("startup::sixteen_threads_start_one_context", "go"));
+        child::run(&mut child::command("startup::sixteen_threads_start_one_context", "go"));
+        return;
     }
     static WARNINGS: SoftwareWarnings = SoftwareWarnings(AtomicUsize::new(0));
     log::set_logger(&WARNINGS).unwrap();
@@ -59,11 +60,12 @@ fn no_driver_says_what_to_install() {
     if child::role().is_none() {
         let folder = tempfile::tempdir().unwrap();
         let missing = folder.path().join("missing.json");
-        return child::run(
+        child::run(
             child::command("startup::no_driver_says_what_to_install", "go")
                 .envs([("VK_DRIVER_FILES", &missing), ("VK_ICD_FILENAMES", &missing)])
                 .env_remove("VK_ADD_DRIVER_FILES"),
         );
+        return;
     }
     // A failed start keeps its cause for later calls.
     for _ in 0..2 {
@@ -78,7 +80,8 @@ fn no_driver_says_what_to_install() {
 fn a_wrong_device_variable_is_an_error() {
     if child::role().is_none() {
         let mut command = child::command("startup::a_wrong_device_variable_is_an_error", "go");
-        return child::run(command.env("VKILN_DEVICE", "no such card"));
+        child::run(command.env("VKILN_DEVICE", "no such card"));
+        return;
     }
     assert_invalid(vkiln::context(), "no such card");
 }

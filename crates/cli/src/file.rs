@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::failure::{Failure, Result};
 
@@ -27,4 +27,26 @@ pub fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()
         Ok(())
     };
     write().map_err(|error: io::Error| Failure::cannot("write", path, error))
+}
+
+/// As [`check_writable`] for each of `outputs`, which also have to differ from each other and from
+/// all `inputs`.
+pub fn check_outputs(inputs: &[&PathBuf], outputs: &[&PathBuf]) -> Result<()> {
+    let place = |path: &Path| Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
+    for (index, &output) in outputs.iter().enumerate() {
+        if output.is_dir() {
+            return Err(Failure::cannot("write", output, "it is a folder"));
+        }
+        check_writable(output)?;
+        // Opening a pipe to compare it would block.
+        let is_same = |other: &&&PathBuf| match other.is_file() && output.is_file() {
+            true => same_file::is_same_file(other, output).unwrap_or(false),
+            false => place(other) == place(output),
+        };
+        if let Some(other) = inputs.iter().chain(&outputs[..index]).find(is_same) {
+            let (output, other) = (output.display(), other.display());
+            return Err(Failure::Usage(format!("writing {output} would overwrite {other}")));
+        }
+    }
+    Ok(())
 }

@@ -19,7 +19,7 @@ use vkiln::Adapter;
 
 use failure::{Failure, Result};
 
-/// Run ONNX models on Vulkan devices, and inspect, test and measure those devices.
+/// Run ONNX models, neural fields and a JPEG encoder on Vulkan devices, and test and measure those.
 #[derive(Parser)]
 #[command(name = "vkiln", version, after_help = ENVIRONMENT)]
 struct Arguments {

@@ -4,8 +4,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use vkiln::Profile;
+use vkiln::{Context, Profile};
 
+use crate::console::print;
 use crate::failure::Result;
 use crate::file;
 
@@ -16,7 +17,7 @@ pub struct Options {
     pub profile: bool,
     /// Write a Chrome trace of the device's work, which Perfetto opens
     #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
+    pub trace: Option<PathBuf>,
 }
 
 impl Options {
@@ -28,6 +29,24 @@ impl Options {
     /// Fails now, and not after the work, if the trace has nowhere to go.
     pub fn check(&self) -> Result<()> {
         self.trace.as_deref().map_or(Ok(()), file::check_writable)
+    }
+
+    /// Runs `work`, and then reports on it as the options ask.
+    pub fn around<T>(
+        &self,
+        context: &Context,
+        title: &str,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        if !self.wanted() {
+            return work();
+        }
+        context.start_profiling()?;
+        let (result, profile) = (work()?, context.stop_profiling()?);
+        if self.profile {
+            print(&profile)?;
+        }
+        self.save_trace(&[(title.into(), profile)]).map(|()| result)
     }
 
     /// Writes the trace if one was asked for, with each titled profile as a process of its own.

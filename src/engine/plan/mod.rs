@@ -49,7 +49,7 @@ impl Engine {
     }
 
     /// The bytes that [`save`](Self::save) would write.
-    pub fn to_plan(&self) -> Result<Vec<u8>> {
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         write::write(&self.model, &mut bytes).map_err(crate::Error::other)?;
         Ok(bytes)

@@ -15,7 +15,7 @@ const NAME: &str = "attention";
 /// The options of [`Tensor::attention`]. By default every query sees every key.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
-pub struct Attention<'a> {
+pub struct AttentionOptions<'a> {
     mask: Option<&'a Tensor>,
     causal: Option<Causal>,
     scale: Option<f32>,
@@ -27,7 +27,7 @@ enum Causal {
     Offset(isize),
 }
 
-impl<'a> Attention<'a> {
+impl<'a> AttentionOptions<'a> {
     /// The defaults.
     pub fn new() -> Self {
         Self::default()
@@ -69,16 +69,21 @@ impl Tensor {
     /// lies in memory in that order too.
     ///
     /// ```
-    /// use vkiln::{Attention, Tensor};
+    /// use vkiln::{AttentionOptions, Tensor};
     ///
     /// let context = vkiln::context()?;
     /// let alike = Tensor::full(&context, [2, 4], 1.0f32)?;
     /// let values = Tensor::from_slice(&context, &[10.0f32, 20.0], [2, 1])?;
-    /// let means = alike.attention(&alike, &values, Attention::new().causal(true))?;
+    /// let means = alike.attention(&alike, &values, AttentionOptions::new().causal(true))?;
     /// assert_eq!(means.round()?.to_vec::<f32>()?, [10.0, 15.0]);
     /// # Ok::<(), vkiln::Error>(())
     /// ```
-    pub fn attention(&self, keys: &Tensor, values: &Tensor, options: Attention) -> Result<Tensor> {
+    pub fn attention(
+        &self,
+        keys: &Tensor,
+        values: &Tensor,
+        options: AttentionOptions,
+    ) -> Result<Tensor> {
         let shape = problem::check([self, keys, values], options.mask)?;
         if shape.contains(&0) || values.is_empty() {
             return Tensor::zeros(self.context(), shape, self.dtype());

@@ -1,6 +1,6 @@
 //! Checks attention's arguments, and puts them into the form that its kernels read.
 
-use super::{Attention, Causal, NAME};
+use super::{AttentionOptions, Causal, NAME};
 use crate::ops::{check_alike, check_float};
 use crate::runtime::Context;
 use crate::runtime::kernels::codes;
@@ -138,7 +138,7 @@ fn starts_aligned(tensor: &Tensor, width: usize) -> bool {
 
 impl Problem {
     /// The arguments have passed [`check`].
-    pub fn new([q, k, v]: [&Tensor; 3], options: &Attention) -> Result<Self> {
+    pub fn new([q, k, v]: [&Tensor; 3], options: &AttentionOptions) -> Result<Self> {
         let (batch, [heads, queries, width]) = split(q.shape());
         let [key_heads, keys, value_width] = split(v.shape()).1;
         let by_rows = |tensor: &Tensor| {

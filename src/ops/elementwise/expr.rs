@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::function::{Function, Takes, Term};
 use super::operand::Side;
 use super::schedule::Schedule;
-use super::target::{allocate, broadcast, check_target};
+use super::target::{allocate, broadcast, check_target, spare_input};
 use super::{Operand, Scalar};
 use crate::runtime::kernels::codes;
 use crate::tensor::{DType, Dims, Tensor};
@@ -78,12 +78,17 @@ impl Node {
     }
 
     fn step(function: Function, operands: &[&Expr], cast_to: Option<DType>) -> Result<Arc<Self>> {
-        let nodes = operands.iter().map(|x| x.node()).collect::<Result<SmallVec<[_; 3]>>>()?;
-        let terms: SmallVec<[_; 3]> = nodes.iter().map(|node| node.term()).collect();
-        let reads = function.operand_type(&terms)?;
-        let (mut shape, mut arguments) = (Dims::new(), SmallVec::new());
-        for (i, &node) in nodes.iter().enumerate() {
-            shape = broadcast(function.name, &shape, &node.shape)?;
+        // Places past the last operand repeat the first.
+        let mut nodes = [operands[0].node()?; 3];
+        for (node, operand) in nodes.iter_mut().zip(operands) {
+            *node = operand.node()?;
+        }
+        let reads = function.operand_type(&nodes.map(|node| node.term())[..operands.len()])?;
+        let (mut shape, mut arguments) = (Dims::from_slice(&nodes[0].shape), SmallVec::new());
+        for (i, &node) in nodes[..operands.len()].iter().enumerate() {
+            if !node.shape.is_empty() && !node.shape.iter().eq(&shape) {
+                shape = broadcast(function.name, &shape, &node.shape)?;
+            }
             let is_condition = function.op == codes::OP_SELECT && i == 0;
             let dtype = if is_condition { DType::Bool } else { reads };
             arguments.push(match node.source {
@@ -144,11 +149,36 @@ impl Expr {
 
     /// Computes the expression into a new tensor. It has to hold at least one tensor.
     pub fn eval(&self) -> Result<Tensor> {
+        self.evaluate(false)
+    }
+
+    /// As [`eval`](Self::eval), but the result may take the memory of one of the expression's
+    /// tensors that [nothing else has](Tensor::is_exclusive).
+    ///
+    /// ```
+    /// use vkiln::{Expr, Tensor};
+    ///
+    /// let x = Tensor::full(&vkiln::context()?, [2], 3.0f32)?;
+    /// let x = (Expr::from(x) * 2.0).into_tensor()?; // In place.
+    /// assert_eq!(x.to_vec::<f32>()?, [6.0, 6.0]);
+    /// # Ok::<(), vkiln::Error>(())
+    /// ```
+    pub fn into_tensor(self) -> Result<Tensor> {
+        self.evaluate(Arc::strong_count(self.node()?) == 1)
+    }
+
+    fn evaluate(&self, may_overwrite: bool) -> Result<Tensor> {
         let root = self.node()?;
         if let Source::Tensor(tensor) = &root.source {
             return tensor.duplicate();
         }
         let schedule = Schedule::of(root);
+        if may_overwrite
+            && let Some(spare) = spare_input(&root.shape, root.dtype, || schedule.tensors())
+            && schedule.is_unshared()
+        {
+            return schedule.run(spare).map(|()| spare.clone());
+        }
         let context = schedule.tensors().next().map(Tensor::context).ok_or_else(|| {
             Error::invalid("eval", "the expression has no tensor to give it a Context")
         })?;
@@ -187,7 +217,7 @@ impl Expr {
 
 impl From<Tensor> for Expr {
     fn from(tensor: Tensor) -> Self {
-        let (dtype, shape) = (tensor.dtype(), tensor.shape().into());
+        let (dtype, shape) = (tensor.dtype(), Dims::from_slice(tensor.shape()));
         Self(Ok(Arc::new(Node { dtype, shape, source: Source::Tensor(tensor) })))
     }
 }

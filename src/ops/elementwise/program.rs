@@ -190,7 +190,8 @@ impl<'a> Program<'a> {
     fn launch_general(&self, inputs: &[&Tensor], result: Value, target: &Tensor) -> Result<()> {
         let count = target.len();
         let mut table = walk::Table::from_slice(&self.scalars);
-        let Walk { lanes, rank, mut forms } = Walk::plan(inputs, target, &mut table);
+        let Walk { lanes, rank, mut forms } =
+            Walk::plan(inputs, target, self.steps.len(), &mut table);
         for (form, tensor) in forms.iter_mut().zip([&target].into_iter().chain(inputs)) {
             *form |= self.type_code(tensor.dtype());
         }

@@ -1,6 +1,7 @@
 //! Cuts an expression into programs that each fit one dispatch, and runs them.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -15,7 +16,7 @@ use crate::tensor::{DType, Tensor};
 
 /// An expression's nodes, each after its operands, so that the root is last.
 pub(super) struct Schedule<'a> {
-    entries: Vec<Entry<'a>>,
+    entries: SmallVec<[Entry<'a>; MAX_STEPS + MAX_INPUTS]>,
 }
 
 struct Entry<'a> {
@@ -35,37 +36,47 @@ struct Cone {
     steps: SmallVec<[usize; MAX_STEPS]>,
 }
 
-fn operands(node: &Node) -> impl Iterator<Item = &Node> {
+fn operands(node: &Node) -> impl Iterator<Item = &Arc<Node>> {
     let arguments = match &node.source {
         Source::Step(.., arguments) => &arguments[..],
         _ => &[],
     };
     arguments.iter().filter_map(|argument| match argument {
-        Argument::Node(node) => Some(&**node),
+        Argument::Node(node) => Some(node),
         Argument::Bits(_) => None,
     })
 }
 
 impl<'a> Schedule<'a> {
     pub fn of(root: &'a Node) -> Self {
-        let mut entries = Vec::<Entry<'a>>::with_capacity(MAX_STEPS);
-        let mut places = FxHashMap::<*const Node, usize>::default();
-        let mut pending = SmallVec::<[_; MAX_STEPS]>::from_slice(&[root]);
-        while let Some(&node) = pending.last() {
-            let place = |node: &Node| places.get(&std::ptr::from_ref(node)).copied();
-            if let Some(operand) = operands(node).find(|operand| place(operand).is_none()) {
-                pending.push(operand);
+        let mut entries = SmallVec::<[Entry<'a>; MAX_STEPS + MAX_INPUTS]>::new();
+        // Only a node with several owners can be met twice.
+        let mut shared = FxHashMap::<*const Node, usize>::default();
+        // Each node on the way down, with the entries of its operands so far.
+        let mut path = SmallVec::<[_; MAX_STEPS + 1]>::new();
+        path.push((root, false, SmallVec::<[usize; 3]>::new()));
+        while let Some((node, _, found)) = path.last_mut() {
+            if let Some(operand) = operands(node).nth(found.len()) {
+                let is_shared = Arc::strong_count(operand) > 1;
+                match is_shared.then(|| shared.get(&Arc::as_ptr(operand))).flatten() {
+                    Some(&place) => found.push(place),
+                    None => path.push((operand, is_shared, SmallVec::new())),
+                }
                 continue;
             }
-            let operands: SmallVec<_> = operands(node).filter_map(place).collect();
-            operands.iter().for_each(|&operand: &usize| entries[operand].uses += 1);
+            let Some((node, is_shared, operands)) = path.pop() else { break };
+            operands.iter().for_each(|&operand| entries[operand].uses += 1);
             let tensor = match &node.source {
                 Source::Tensor(tensor) => Some(Cow::Borrowed(tensor)),
                 _ => None,
             };
-            places.insert(node, entries.len());
+            if is_shared {
+                shared.insert(node, entries.len());
+            }
+            if let Some((.., found)) = path.last_mut() {
+                found.push(entries.len());
+            }
             entries.push(Entry { node, operands, uses: 0, tensor });
-            pending.pop();
         }
         Self { entries }
     }
@@ -78,14 +89,23 @@ impl<'a> Schedule<'a> {
         })
     }
 
+    /// Whether no other expression has a part of this one.
+    pub fn is_unshared(&self) -> bool {
+        self.entries.iter().all(|entry| {
+            let mut both = operands(entry.node).zip(&entry.operands);
+            both.all(|(node, &operand)| Arc::strong_count(node) == self.entries[operand].uses)
+        })
+    }
+
     /// Computes the root, which is a step, into `target`.
     pub fn run(mut self, target: &Tensor) -> Result<()> {
         let root = self.entries.len() - 1;
         if target.is_empty() {
             return Ok(());
         }
+        let inputs = self.tensors().count();
+        let may_not_fit = inputs > MAX_INPUTS || self.entries.len() - inputs > MAX_STEPS;
         // In order, so that no cone is ever much larger than one that fits.
-        let may_not_fit = self.entries.len() > MAX_INPUTS + 1;
         for entry in (0..=root).filter(|_| may_not_fit) {
             self.make_fit(entry, target.context())?;
         }
@@ -95,7 +115,7 @@ impl<'a> Schedule<'a> {
     /// Whether two entries are in memory as the same tensor, which then counts as one input.
     fn same_input(&self, a: usize, b: usize) -> bool {
         let tensors = self.entries[a].tensor.as_ref().zip(self.entries[b].tensor.as_ref());
-        tensors.is_some_and(|(a, b)| a.dtype() == b.dtype() && a.is_same_view(b))
+        a == b || tensors.is_some_and(|(a, b)| a.dtype() == b.dtype() && a.is_same_view(b))
     }
 
     fn cone(&self, entry: usize) -> Cone {
@@ -152,28 +172,33 @@ impl<'a> Schedule<'a> {
 
     fn compute(&self, entry: usize, target: &Tensor) -> Result<()> {
         let (cone, mut program) = (self.cone(entry), Program::new("expression"));
-        let mut values = SmallVec::<[(usize, Value); MAX_INPUTS + MAX_STEPS]>::new();
+        // The inputs' values, and then the steps'.
+        let mut values = SmallVec::<[Value; MAX_INPUTS + MAX_STEPS]>::new();
         for &input in &cone.inputs {
-            values.extend(self.entries[input].tensor.as_ref().map(|x| (input, program.input(x))));
+            values.extend(self.entries[input].tensor.as_ref().map(|x| program.input(x)));
         }
         let mut result = Value::INDEX;
-        for &step in &cone.steps {
-            let Entry { node, ref operands, .. } = self.entries[step];
+        for (done, &step) in cone.steps.iter().enumerate() {
+            let Entry { node, operands: ref entries, .. } = self.entries[step];
             let Source::Step(function, reads, ref arguments) = node.source else { continue };
-            let mut known = operands.iter().filter_map(|&operand| {
-                let is_it = |at: usize| at == operand || self.same_input(at, operand);
-                values.iter().find(|(at, _)| is_it(*at)).map(|known| known.1)
+            let mut places = entries.iter().filter_map(|&entry| match self.entries[entry].tensor {
+                Some(_) => cone.inputs.iter().position(|&input| self.same_input(input, entry)),
+                None => {
+                    Some(cone.inputs.len() + cone.steps[..done].iter().rposition(|&s| s == entry)?)
+                }
             });
-            let value = |argument: &Argument| match *argument {
-                Argument::Bits(bits) => Some(program.scalar(bits, reads)),
-                Argument::Node(_) => known.next(),
-            };
-            let operands: SmallVec<[_; 3]> = arguments.iter().filter_map(value).collect();
+            let mut operands = [Value::INDEX; 3];
+            for (operand, argument) in operands.iter_mut().zip(arguments) {
+                *operand = match *argument {
+                    Argument::Bits(bits) => program.scalar(bits, reads),
+                    Argument::Node(_) => places.next().map_or(Value::INDEX, |place| values[place]),
+                };
+            }
             result = match function.op {
                 codes::OP_CAST => program.cast(operands[0], reads, node.dtype),
-                op => program.step(op, reads, &operands),
+                op => program.step(op, reads, &operands[..arguments.len()]),
             };
-            values.push((step, result));
+            values.push(result);
         }
         program.assign(result, target)
     }

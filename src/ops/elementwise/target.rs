@@ -37,6 +37,28 @@ pub(crate) fn check_target<'s>(
     Ok(())
 }
 
+/// The first input that has a result's shape without being broadcast to it.
+fn model_of<'a>(
+    shape: &[usize],
+    inputs: impl IntoIterator<Item = &'a Tensor>,
+) -> Option<&'a Tensor> {
+    let is_spread = |input: &Tensor| input.layout().axes().any(|axis| axis.0 > 1 && axis.1 == 0);
+    inputs.into_iter().find(|input| input.shape() == shape && !is_spread(input))
+}
+
+/// An input that a result can replace: it is dense, nobody else's, and lies as the first one does.
+pub(super) fn spare_input<'a, I: Iterator<Item = &'a Tensor>>(
+    shape: &[usize],
+    dtype: DType,
+    inputs: impl Fn() -> I,
+) -> Option<&'a Tensor> {
+    let model = model_of(shape, inputs()).filter(|model| model.layout().span() == model.len())?;
+    inputs().find(|input| {
+        (input.dtype(), input.shape(), input.strides()) == (dtype, shape, model.strides())
+            && input.is_exclusive()
+    })
+}
+
 /// A tensor for a result of `inputs`. It is channels-last if the first input of its shape is, so
 /// that a network's activations are not transposed between one convolution and the next.
 #[inline]
@@ -48,7 +70,7 @@ pub(super) fn allocate<'a>(
     inputs: impl IntoIterator<Item = &'a Tensor>,
 ) -> Result<Tensor> {
     if shape.len() >= 3
-        && let Some(model) = inputs.into_iter().find(|input| input.shape() == shape)
+        && let Some(model) = model_of(shape, inputs)
         && model.strides()[1] == 1
         && is_channels_last(model)
     {

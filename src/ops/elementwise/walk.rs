@@ -14,6 +14,9 @@ const ACCESS_BYTES: usize = 16;
 const FEWEST_LANES: usize = 4;
 /// Elements that are reached one by one each cost registers and code.
 const MOST_SEPARATE_LANES: usize = 8;
+/// So many steps on so few elements take one lane, which compiles in half the time and ends sooner.
+const LONG_PROGRAM: usize = 8;
+const FEW_ELEMENTS: usize = 1 << 13;
 
 pub(super) type Table = SmallVec<[u32; 64]>;
 
@@ -38,7 +41,7 @@ pub(super) fn pack_alignment(dtype: DType, lanes: usize) -> u64 {
 
 impl Walk {
     /// Appends the axes and the strides to `table`.
-    pub fn plan(inputs: &[&Tensor], target: &Tensor, table: &mut Table) -> Self {
+    pub fn plan(inputs: &[&Tensor], target: &Tensor, steps: usize, table: &mut Table) -> Self {
         let mut tensors = [target; TENSORS];
         tensors[1..=inputs.len()].copy_from_slice(inputs);
         let tensors = &tensors[..=inputs.len()];
@@ -74,7 +77,8 @@ impl Walk {
                 REACH_EACH
             }
         };
-        let most = most_lanes(inputs, target);
+        let is_small = steps >= LONG_PROGRAM && target.len() <= FEW_ELEMENTS;
+        let most = if is_small { 1 } else { most_lanes(inputs, target) };
         let widths = || [16, 8, FEWEST_LANES].into_iter().filter(|&lanes| lanes <= most);
         let packed = widths()
             .find(|&lanes| (0..tensors.len()).all(|i| reach(i, lanes) != REACH_EACH))

@@ -123,6 +123,16 @@ impl Tensor {
         let (key, default) = ((NAME, problem.sizes, problem.layouts()), Kernel::choose(&problem));
         run_best(context, key, default, || Kernel::candidates(&problem), run)
     }
+
+    /// The product of two matrices that are not empty, with its `f32` sums as they are.
+    #[cfg(feature = "field")]
+    pub(crate) fn matmul_unrounded(&self, other: &Tensor) -> Result<Tensor> {
+        let problem = Problem::new(self.clone(), other.t()?, &[])?;
+        let (context, sizes) = (self.context(), &problem.sizes);
+        let target = Tensor::allocate(NAME, context, &[sizes.m, sizes.n], DType::F32)?;
+        let plan = Plan::choose(context, sizes, true);
+        tiles::launch(&problem, plan, &target, &Finish::default()).map(|()| target)
+    }
 }
 
 /// The batch and the last two sizes of a tensor that has at least two axes.

@@ -1,6 +1,6 @@
 //! Group and batch norm, whose weights go by channel.
 
-use super::Norm;
+use super::NormOptions;
 use super::given::Given;
 use super::options::{Operands, table};
 use crate::ops::reduce::Reduction;
@@ -15,7 +15,7 @@ use crate::{Error, Result};
 impl Tensor {
     /// `(self - mean) / sqrt(variance + epsilon) * weight + bias`, over each sample's `groups` equal
     /// groups of channels. With as many groups as channels this is instance norm.
-    pub fn group_norm(&self, groups: usize, norm: Norm<'_>) -> Result<Tensor> {
+    pub fn group_norm(&self, groups: usize, norm: NormOptions<'_>) -> Result<Tensor> {
         const NAME: &str = "group_norm";
         let channels = self.channel_count(NAME)?;
         if groups == 0 || channels % groups != 0 {
@@ -35,15 +35,20 @@ impl Tensor {
     /// and `variance`. These share a float type, which need not be the input's.
     ///
     /// ```
-    /// use vkiln::{Norm, Tensor};
+    /// use vkiln::{NormOptions, Tensor};
     ///
     /// let x = Tensor::from_slice(&vkiln::context()?, &[1.0f32, 10.0, 3.0, 30.0], [2, 2])?;
     /// let (mean, variance) = x.batch_statistics()?;
-    /// let y = x.batch_norm(&mean, &variance, Norm::new(1e-5))?.to_vec::<f32>()?;
+    /// let y = x.batch_norm(&mean, &variance, NormOptions::new(1e-5))?.to_vec::<f32>()?;
     /// assert_eq!(y.iter().map(|y| y.round()).collect::<Vec<_>>(), [-1.0, -1.0, 1.0, 1.0]);
     /// # Ok::<(), vkiln::Error>(())
     /// ```
-    pub fn batch_norm(&self, mean: &Tensor, variance: &Tensor, norm: Norm<'_>) -> Result<Tensor> {
+    pub fn batch_norm(
+        &self,
+        mean: &Tensor,
+        variance: &Tensor,
+        norm: NormOptions<'_>,
+    ) -> Result<Tensor> {
         const NAME: &str = "batch_norm";
         let shape = [self.channel_count(NAME)?];
         check_alike(NAME, mean, variance)?;

@@ -5,7 +5,7 @@ mod given;
 mod lines;
 mod options;
 
-pub use options::Norm;
+pub use options::NormOptions;
 
 use super::check_float;
 use crate::Result;
@@ -32,23 +32,23 @@ impl Tensor {
     /// The weight and the bias are broadcast to the shape of those axes.
     ///
     /// ```
-    /// use vkiln::{Norm, Tensor};
+    /// use vkiln::{NormOptions, Tensor};
     ///
     /// let context = vkiln::context()?;
     /// let x = Tensor::from_slice(&context, &[1.0f32, 2.0, 4.0, 0.0], [2, 2])?;
     /// let bias = Tensor::from_slice(&context, &[10.0f32, 20.0], [2])?;
-    /// let y = x.layer_norm(-1, Norm::new(1e-5).bias(&bias))?.to_vec::<f32>()?;
+    /// let y = x.layer_norm(-1, NormOptions::new(1e-5).bias(&bias))?.to_vec::<f32>()?;
     /// assert_eq!(y.iter().map(|y| y.round()).collect::<Vec<_>>(), [9.0, 21.0, 11.0, 19.0]);
     /// # Ok::<(), vkiln::Error>(())
     /// ```
-    pub fn layer_norm(&self, axis: isize, norm: Norm<'_>) -> Result<Tensor> {
+    pub fn layer_norm(&self, axis: isize, norm: NormOptions<'_>) -> Result<Tensor> {
         self.trailing_norm("layer_norm", codes::NORM_STANDARD, axis, norm)
     }
 
     /// `self / sqrt(mean(self²) + epsilon) * weight + bias`, over `axis` and all after it.
     ///
     /// The weight and the bias are broadcast to the shape of those axes.
-    pub fn rms_norm(&self, axis: isize, norm: Norm<'_>) -> Result<Tensor> {
+    pub fn rms_norm(&self, axis: isize, norm: NormOptions<'_>) -> Result<Tensor> {
         self.trailing_norm("rms_norm", codes::NORM_RMS, axis, norm)
     }
 
@@ -56,7 +56,7 @@ impl Tensor {
         check_float(name, self)?;
         let axis = self.axis(name, axis)?;
         let (len, inner) = (self.shape()[axis], self.shape()[axis + 1..].iter().product());
-        let operands = Norm::new(0.0).operands(name, code, self, &[])?;
+        let operands = NormOptions::new(0.0).operands(name, code, self, &[])?;
         Lines { source: self.contiguous()?, len, inner, operands }.normalize()
     }
 
@@ -65,7 +65,7 @@ impl Tensor {
         name: &'static str,
         code: u32,
         axis: isize,
-        norm: Norm<'_>,
+        norm: NormOptions<'_>,
     ) -> Result<Tensor> {
         check_float(name, self)?;
         let trailing = &self.shape()[self.axis(name, axis)?..];

@@ -11,14 +11,14 @@ use crate::{Error, Result};
 /// The weight and the bias share a float type, which need not be the input's.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct Norm<'a> {
+pub struct NormOptions<'a> {
     epsilon: f32,
     weight: Option<&'a Tensor>,
     bias: Option<&'a Tensor>,
     residual: Option<&'a Tensor>,
 }
 
-impl<'a> Norm<'a> {
+impl<'a> NormOptions<'a> {
     /// A norm that adds `epsilon`, often 1e-5, to the variance, and has no weight or bias.
     pub fn new(epsilon: f32) -> Self {
         Self { epsilon, weight: None, bias: None, residual: None }
@@ -103,7 +103,7 @@ pub(super) fn table(
     broadcast(name, role, tensor, input, shape)?.contiguous()
 }
 
-/// A [`Norm`] that has been checked.
+/// A [`NormOptions`] that has been checked.
 pub(super) struct Operands {
     pub name: &'static str,
     pub code: u32,

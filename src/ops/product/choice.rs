@@ -9,7 +9,7 @@ use crate::runtime::{Context, Grid};
 use crate::tensor::DType;
 use crate::vk::AdapterKind;
 
-pub(in crate::ops) const MULTIPROCESSORS: f32 = 132.0;
+pub(crate) const MULTIPROCESSORS: f32 = 132.0;
 /// The microseconds that a workgroup takes besides its steps, and that a further kernel does.
 const START: f32 = 1.5;
 const FURTHER_KERNEL: f32 = 3.0;

@@ -3,8 +3,8 @@
 mod choice;
 mod tiling;
 
-pub(super) use choice::{MULTIPROCESSORS, Plan, Sizes, compiles_slowly};
-pub(super) use tiling::{Tiling, best_fragment};
+pub(crate) use choice::{MULTIPROCESSORS, Plan, Sizes, compiles_slowly};
+pub(crate) use tiling::{Tiling, best_fragment};
 
 use super::epilogue::Finish;
 use crate::Result;
@@ -14,7 +14,7 @@ use crate::tensor::{DType, Dims, Tensor};
 /// 65,535 loop rounds after which lavapipe silently stops. Deeper products are summed from slices.
 pub(super) const MAX_DEPTH: usize = 16_384;
 /// Matrix units are at least this many times as fast as plain arithmetic.
-pub(super) const MATRIX_UNIT_SPEEDUP: u64 = 4;
+pub(crate) const MATRIX_UNIT_SPEEDUP: u64 = 4;
 
 /// Has `launch` compute `target` in `slices` of its depth, into as many outputs one after another.
 ///

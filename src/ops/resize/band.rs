@@ -1,7 +1,7 @@
 //! One axis of a resize, or of its gradient, as a banded matrix on the device.
 
 use super::line::{Line, fraction};
-use super::options::{Coordinates, Curve, Resize, Rounding};
+use super::options::{Coordinates, Curve, ResizeOptions, Rounding};
 use crate::ops::local_size;
 use crate::runtime::kernels::{self, codes};
 use crate::runtime::{Context, Grid};
@@ -70,7 +70,7 @@ impl Band {
     pub fn new(
         name: &'static str,
         context: &Context,
-        options: &Resize,
+        options: &ResizeOptions,
         (axis, lengths): (usize, Lengths),
         is_gradient: bool,
     ) -> Result<Option<Self>> {

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use band::{Band, Lengths};
 use options::Curve;
-pub use options::{Coordinates, Resize, Rounding};
+pub use options::{Coordinates, ResizeOptions, Rounding};
 use passes::Plan;
 
 use super::check_float;
@@ -29,14 +29,14 @@ impl Tensor {
     /// of `[N, C, ...]` gives a channels-last result, and anything else a contiguous one.
     ///
     /// ```
-    /// use vkiln::{Resize, Tensor};
+    /// use vkiln::{ResizeOptions, Tensor};
     ///
     /// let x = Tensor::from_slice(&vkiln::context()?, &[0.0f32, 4.0], [1, 1, 2])?;
-    /// assert_eq!(x.resize(&Resize::by([2.0]))?.to_vec::<f32>()?, [0.0, 0.0, 4.0, 4.0]);
-    /// assert_eq!(x.resize(&Resize::to([4]).linear())?.to_vec::<f32>()?, [0.0, 1.0, 3.0, 4.0]);
+    /// assert_eq!(x.resize(&ResizeOptions::by([2.0]))?.to_vec::<f32>()?, [0.0, 0.0, 4.0, 4.0]);
+    /// assert_eq!(x.resize(&ResizeOptions::to([4]).linear())?.to_vec::<f32>()?, [0.0, 1.0, 3.0, 4.0]);
     /// # Ok::<(), vkiln::Error>(())
     /// ```
-    pub fn resize(&self, options: &Resize) -> Result<Tensor> {
+    pub fn resize(&self, options: &ResizeOptions) -> Result<Tensor> {
         let (lengths, resized) = lengths("resize", self.shape(), options)?;
         resample("resize", self, &resized, &lengths, options, false)
     }
@@ -46,7 +46,7 @@ impl Tensor {
     pub fn resize_gradient(
         &self,
         input_shape: impl AsRef<[usize]>,
-        options: &Resize,
+        options: &ResizeOptions,
     ) -> Result<Tensor> {
         const NAME: &str = "resize_gradient";
         let original = input_shape.as_ref();
@@ -65,7 +65,7 @@ impl Tensor {
 fn lengths(
     name: &str,
     shape: &[usize],
-    options: &Resize,
+    options: &ResizeOptions,
 ) -> Result<(SmallVec<[Lengths; 3]>, Dims)> {
     let (sizes, scales) = (options.sizes.as_deref(), options.scales.as_deref());
     let misfit = |why: &str| {
@@ -109,7 +109,7 @@ fn resample(
     source: &Tensor,
     shape: &[usize],
     lengths: &[Lengths],
-    options: &Resize,
+    options: &ResizeOptions,
     is_gradient: bool,
 ) -> Result<Tensor> {
     let (context, rank) = (source.context(), source.rank());

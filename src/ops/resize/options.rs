@@ -56,7 +56,7 @@ pub(super) enum Curve {
 /// | with `antialias` | `.linear()` or `.cubic(-0.5)`, then `.antialias(true).exclude_outside(true)` |
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
-pub struct Resize {
+pub struct ResizeOptions {
     pub(super) sizes: Option<Dims>,
     pub(super) scales: Option<SmallVec<[f64; 4]>>,
     pub(super) curve: Curve,
@@ -65,7 +65,7 @@ pub struct Resize {
     pub(super) antialias: bool,
 }
 
-impl Resize {
+impl ResizeOptions {
     /// Gives the last axes these sizes.
     pub fn to(sizes: impl AsRef<[usize]>) -> Self {
         Self {

@@ -69,7 +69,7 @@ impl<T: DeviceValue + Clone + Send + Sync + 'static> GpuFuture<T> {
     }
 
     /// Whether it has its value or its error. The device may still be at work.
-    pub fn is_complete(&self) -> bool {
+    pub fn is_ready(&self) -> bool {
         self.shared.outcome().is_some()
     }
 

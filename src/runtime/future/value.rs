@@ -67,7 +67,7 @@ macro_rules! plain_values {
     ($($type:ty),*) => { device_values! { $(impl[] $type: |_, _| ();)* } };
 }
 
-plain_values!((), bool, char, str, &str, String, half::f16, f32, f64);
+plain_values!((), bool, char, str, &str, String, half::f16, half::bf16, f32, f64);
 plain_values!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);
 
 macro_rules! tuples {

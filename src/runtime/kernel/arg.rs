@@ -31,6 +31,12 @@ pub(crate) enum Arg<'a> {
         span: Span<'a>,
         writes: bool,
     },
+    /// A read-only buffer with the addresses of others on its Context, which the kernel reads too.
+    #[cfg_attr(not(feature = "jpeg"), allow(dead_code, reason = "only the encoder has one"))]
+    Table {
+        span: &'a Span<'a>,
+        reads: &'a [Span<'a>],
+    },
     Image {
         image: &'a Arc<ImageStorage>,
         sampler: Option<Sampler>,
@@ -48,6 +54,7 @@ impl<'a> Arg<'a> {
     pub fn context(&self) -> Option<&'a Context> {
         match self {
             Self::Buffer { span, .. } => Some(span.storage.context()),
+            Self::Table { span, .. } => Some(span.storage.context()),
             Self::Image { image, .. } => Some(&image.context),
             _ => None,
         }
@@ -106,6 +113,7 @@ impl<'a> Arg<'a> {
                 }
                 false
             }
+            (Self::Table { .. }, Address(_)) => false,
             (Self::FaultWord | Self::Unused, Address(_)) => binding.writes,
             (_, kind) => return Err(format!("is {}, and got {}", expected(kind), self.describe())),
         };

@@ -149,17 +149,20 @@ impl<'a> Launch<'a> {
         let core = context.core();
         let lane = context.lane();
         let pipeline = lane.pipelines.get(core, self)?;
-        let access = |arg: &Arg<'a>| match *arg {
-            Arg::Buffer { span, writes } => Some(Access::buffer(span.storage, writes)),
-            Arg::Image { image, sampler, writes } => {
-                let layout =
-                    if sampler.is_some() { ImageLayout::Sampled } else { ImageLayout::Storage };
-                Some(Access::image(image, layout, writes))
-            }
-            _ => None,
-        };
         let mut accesses = Accesses::new();
-        self.args.iter().filter_map(access).for_each(|access| accesses.push(access));
+        for arg in self.args {
+            match *arg {
+                Arg::Buffer { span, writes } => accesses.push(Access::buffer(span.storage, writes)),
+                Arg::Table { span, reads } => accesses.extend(
+                    reads.iter().chain([span]).map(|span| Access::buffer(span.storage, false)),
+                ),
+                Arg::Image { image, sampler, writes } => {
+                    let layout = sampler.map_or(ImageLayout::Storage, |_| ImageLayout::Sampled);
+                    accesses.push(Access::image(image, layout, writes));
+                }
+                Arg::Block(_) | Arg::FaultWord | Arg::Unused => {}
+            }
+        }
         let mut operation = Operation::new(&self.grid.name, Stages::COMPUTE, accesses, work);
         operation.sizes = Some((global, self.grid.local_size));
         if self.args.iter().any(|arg| matches!(arg, Arg::FaultWord)) {
@@ -187,7 +190,7 @@ impl<'a> Launch<'a> {
         for (arg, binding) in self.args.iter().zip(&interface.bindings) {
             if let BindingKind::Address(_) = binding.kind {
                 let address = match *arg {
-                    Arg::Buffer { span, .. } => span.address(),
+                    Arg::Buffer { span, .. } | Arg::Table { span: &span, .. } => span.address(),
                     Arg::Block(bytes) => {
                         recording.parameters(core, bytes).map(|(p, at)| p.address() + at)?
                     }
@@ -219,7 +222,7 @@ impl<'a> Launch<'a> {
                     let sampler = sampler.map(|s| core.caches.sampler(s, integers)).transpose()?;
                     Descriptor::image(image.raw(), sampler.as_deref())
                 }
-                Arg::FaultWord | Arg::Unused => continue,
+                Arg::Table { .. } | Arg::FaultWord | Arg::Unused => continue,
             };
             descriptors.push((binding.slot, descriptor));
         }

@@ -39,6 +39,7 @@ pub(crate) struct Memory {
     pub(super) peak_device_bytes: AtomicU64,
     pub(super) host_bytes: Arc<AtomicU64>,
     pub(super) free_host_blocks: Mutex<FreeBlocks>,
+    free_pages: Mutex<Vec<Arc<RawBuffer>>>,
     pub(super) guarded: Guarded,
 }
 
@@ -53,6 +54,7 @@ impl Memory {
             peak_device_bytes: AtomicU64::new(0),
             host_bytes: Arc::default(),
             free_host_blocks: Mutex::default(),
+            free_pages: Mutex::default(),
             guarded: Guarded::default(),
         })
     }
@@ -104,7 +106,7 @@ impl Memory {
             raw,
             kind,
             history: Default::default(),
-            _reservation: Some(reservation),
+            reservation: Some(reservation),
         }))
     }
 
@@ -112,6 +114,22 @@ impl Memory {
         match block.kind {
             MemoryKind::Device => home.free_blocks.lock().put(block),
             _ => self.free_host_blocks.lock().put(block),
+        }
+    }
+
+    /// A page for a recording's parameter blocks. All are of one `size`.
+    pub fn take_page(&self, core: &Core, size: u64) -> Result<Arc<RawBuffer>> {
+        if let Some(page) = self.free_pages.lock().pop() {
+            return Ok(page);
+        }
+        let page = RawBuffer::new(&self.allocator, size, MemoryKind::Parameters)?;
+        page.map(Arc::new).ok_or_else(|| self.full(core, size))
+    }
+
+    /// Takes back the pages of a recording that has finished.
+    pub fn put_pages(&self, pages: &mut Vec<Arc<RawBuffer>>) {
+        if !pages.is_empty() {
+            self.free_pages.lock().append(pages);
         }
     }
 
@@ -163,7 +181,8 @@ impl Memory {
             core.cleanup.defer(block.users(), block);
         }
         core.wait(&core.cleanup.stamps())?;
-        core.lanes().try_for_each(|lane| lane.release_pages(core))?;
+        core.lanes().try_for_each(|lane| lane.recycle(core, 0))?;
+        self.free_pages.lock().clear();
         core.collect_garbage()
     }
 

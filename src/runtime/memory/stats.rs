@@ -45,6 +45,13 @@ impl Context {
         }
     }
 
+    /// The bytes up to the limit that are not in use. Other programs may hold some of them.
+    #[cfg(feature = "jpeg")]
+    pub(crate) fn spare_memory(&self) -> u64 {
+        let memory = &self.core().memory;
+        memory.limit.saturating_sub(memory.in_use(self.core()))
+    }
+
     /// Gives cached memory back to the driver, waiting for the work that last used it.
     ///
     /// An allocation that does not fit does this by itself.

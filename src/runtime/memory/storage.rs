@@ -26,7 +26,7 @@ pub(crate) struct Block {
     pub kind: MemoryKind,
     pub history: Apart<Mutex<History>>,
     /// A foreign buffer has none.
-    pub _reservation: Option<Reservation>,
+    pub reservation: Option<Reservation>,
 }
 
 impl Block {
@@ -91,7 +91,7 @@ impl Storage {
     /// Someone else's buffer, from byte `start`.
     pub fn foreign(context: &Context, raw: RawBuffer, start: u64) -> Arc<Self> {
         let block =
-            Block { raw, kind: MemoryKind::Device, history: Apart::default(), _reservation: None };
+            Block { raw, kind: MemoryKind::Device, history: Apart::default(), reservation: None };
         Arc::new(Self {
             context: context.clone(),
             block: Some(Box::new(block)),
@@ -99,6 +99,10 @@ impl Storage {
             start,
             fault_words: AtomicU32::new(0),
         })
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        self.block().reservation.is_none()
     }
 
     fn block(&self) -> &Block {

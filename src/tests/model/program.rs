@@ -265,7 +265,7 @@ impl Program {
     fn finish_readbacks(&mut self) -> Result<()> {
         for (readback, cells) in self.readbacks.drain(..) {
             let found =
-                if self.rng.bool() { readback.wait() } else { pollster::block_on(readback) };
+                if self.rng.bool() { readback.synchronize() } else { pollster::block_on(readback) };
             assert_cells(&found?, &cells);
         }
         Ok(())

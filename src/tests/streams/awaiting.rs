@@ -174,5 +174,5 @@ fn a_read_back_outlives_its_buffer_and_context() {
     items.write(&[8, 9]).unwrap();
     drop(items);
     assert_eq!(pollster::block_on(whole.unwrap()).unwrap(), [1, 2]);
-    assert!(empty.unwrap().wait().unwrap().is_empty());
+    assert!(empty.unwrap().synchronize().unwrap().is_empty());
 }

@@ -52,7 +52,7 @@ fn a_read_back_starts_although_staging_is_tied_up() {
     small.write(&vec![2; PIECE]).unwrap();
     gate.open();
     for readback in readbacks {
-        assert!(readback.wait().unwrap() == [0; PIECE]);
+        assert!(readback.synchronize().unwrap() == [0; PIECE]);
     }
 }
 

@@ -35,7 +35,7 @@ fn a_chain_runs_to_its_end_before_a_later_callback() {
     let (promise, root) = GpuFuture::<u32>::pending();
     let chain = root.then(|x| Ok(x + 1)).then(|x| Ok(x * 10));
     let both = root.then(move |x| {
-        assert!(chain.is_complete());
+        assert!(chain.is_ready());
         Ok(x + chain.wait()?)
     });
     promise.complete(1);
@@ -54,7 +54,7 @@ fn callbacks_that_complete_promises_take_no_stack() {
         last = next;
     }
     first.complete(0);
-    assert!(last.is_complete());
+    assert!(last.is_ready());
     assert_eq!(last.wait().unwrap(), 10_000);
 }
 

@@ -50,7 +50,7 @@ fn read_backs_and_waits_are_errors_that_leave_the_capture_whole() {
             ("Event::synchronize", event.synchronize()),
             ("elapsed_since", event.elapsed_since(&event).map(drop)),
             ("await", pollster::block_on(event.clone())),
-            ("Readback::wait", readback.wait().map(drop)),
+            ("Readback::synchronize", readback.synchronize().map(drop)),
             ("GpuFuture::wait", future.wait().map(drop)),
             ("GpuFuture::synchronize", future.synchronize().map(drop)),
             ("GpuFuture::ready", GpuFuture::ready(items.clone()).wait().map(drop)),

@@ -30,7 +30,7 @@ fn every_waiter_wakes_after_a_fault_at(site: Site) {
             scope.spawn(|| slow.synchronize()),
             scope.spawn(|| event.synchronize()),
             scope.spawn(|| future.synchronize().map(drop)),
-            scope.spawn(|| blocking.wait().map(drop)),
+            scope.spawn(|| blocking.synchronize().map(drop)),
             scope.spawn(|| items.to_vec().map(drop)),
             scope.spawn(|| pollster::block_on(event.clone())),
             scope.spawn(|| pollster::block_on(awaited).map(drop)),

@@ -49,7 +49,7 @@ fn a_value_on_two_contexts_orders_a_stream_on_each() {
     let ((mut gate_a, weights), (mut gate_b, bias)) = (held(&a, 1), held(&b, 2));
     let layers = HashMap::from([("first", vec![Layer { weights, bias: Some(bias) }])]);
     let future = a.scope(|| b.scope(|| GpuFuture::ready(layers)));
-    assert!(future.is_complete());
+    assert!(future.is_ready());
 
     let layer = after_a.scope(|| after_b.scope(|| future.wait())).unwrap()["first"][0].clone();
     assert!(is_stalled(&after_a) && is_stalled(&after_b));
@@ -113,11 +113,11 @@ fn a_callback_runs_on_a_waiting_pool_stream_with_the_device_of_the_completion() 
                 future.then(callback)
             } else {
                 let next = future.then(callback);
-                assert!(!next.is_complete());
+                assert!(!next.is_ready());
                 complete();
                 next
             };
-            assert!(next.is_complete());
+            assert!(next.is_ready());
             assert_eq!(crate::context().unwrap(), at_then);
             assert_eq!(context.current_stream(), context.default_stream());
             gate.open();
@@ -233,7 +233,7 @@ fn join_all_keeps_the_order_and_every_streams_newest_event() {
         for (promise, (stream, value)) in
             promises.into_iter().rev().zip([(&a, 3), (&b, 2), (&a, 1)])
         {
-            assert!(!joined.is_complete());
+            assert!(!joined.is_ready());
             let (gate, items) = held(stream, value);
             stream.scope(|| promise.complete(items));
             gates.push(gate);
@@ -250,7 +250,7 @@ fn join_all_of_nothing_is_ready_and_one_failure_is_enough() {
     assert!(GpuFuture::<u32>::join_all([]).wait().unwrap().is_empty());
     let (promise, slow) = GpuFuture::pending();
     let joined = GpuFuture::join_all([slow, GpuFuture::failed(Error::other("mine"))]);
-    assert!(joined.is_complete());
+    assert!(joined.is_ready());
     promise.complete(1);
     assert_eq!(joined.wait().unwrap_err().to_string(), "mine");
 }

@@ -76,7 +76,7 @@ fn a_replay_is_ordered_against_other_streams() {
         player.scope(|| graph.replay()).unwrap();
         let readback = reader.scope(|| items.to_vec_async()).unwrap();
         gate.open();
-        assert_eq!(readback.wait().unwrap(), [6]);
+        assert_eq!(readback.synchronize().unwrap(), [6]);
     });
     assert!(waits_for(&log, player.id(), &writer, "held"));
     assert!(waits_for(&log, reader.id(), &player, "graph"));
@@ -99,7 +99,7 @@ fn images_are_taken_in_any_layout() {
     let context = plain();
     let weave = kernel("weave", include_bytes!("../../../tests/shaders/spirv/weave.spv"));
     let [even, odd] = [(); 2].map(|()| Image::new(&context, [2, 1], Format::R32Float).unwrap());
-    let sampler = Sampler::new(Filter::Nearest, AddressMode::ClampToEdge);
+    let sampler = Sampler::new(Filter::Nearest, AddressMode::Edge);
     let (graph, texels) = Graph::capture(&context, || {
         let (woven, texels) =
             (Image::new(&context, [2, 1], Format::R32Float)?, Buffer::<f32>::empty(&context, 2)?);

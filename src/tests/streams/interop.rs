@@ -61,7 +61,7 @@ fn an_exported_buffer_is_ready_at_its_semaphore_value() {
     let readback = theirs.unwrap().to_vec_async().unwrap();
     assert!(is_stalled(&foreign.default_stream()));
     gate.open();
-    assert_eq!(readback.wait().unwrap(), [0, 7]);
+    assert_eq!(readback.synchronize().unwrap(), [0, 7]);
     foreign.flush().unwrap();
 }
 

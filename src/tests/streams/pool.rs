@@ -22,6 +22,19 @@ fn each_kind_lends_distinct_streams_and_then_shares_them_evenly() {
 }
 
 #[test]
+#[allow(clippy::mutable_key_type)] // A handle's hash is of its identity alone.
+fn contexts_and_streams_are_keys_by_their_identity() {
+    let (context, other) = (plain(), plain());
+    let [side] = streams(&context);
+    // A stream has a handle of its own to its Context.
+    let contexts = HashSet::from([context.clone(), side.context().clone(), other.clone()]);
+    assert_eq!(contexts.len(), 2);
+    let defaults = [&context, side.context(), &other].map(|context| context.default_stream());
+    let all: HashSet<_> = defaults.into_iter().chain([side.clone(), side]).collect();
+    assert_eq!(all.len(), 3);
+}
+
+#[test]
 fn a_stream_returns_to_the_pool_with_its_last_clone() {
     let context = plain();
     let [first] = streams(&context);

@@ -87,6 +87,25 @@ fn an_exported_semaphore_reaches_its_value_with_no_further_call() {
 }
 
 #[test]
+fn a_panic_in_the_owners_lock_frees_nothing_that_is_in_flight() {
+    struct Panicking(AtomicUsize);
+    impl QueueLock for Panicking {
+        fn with_lock(&self, submit: &mut dyn FnMut()) {
+            if self.0.load(Relaxed) > 0 {
+                submit();
+            }
+            std::panic::resume_unwind(Box::new(()));
+        }
+    }
+    let ((_device, foreign), lock) = (owners_device(), Arc::new(Panicking(1.into())));
+    let context = adopt(&foreign, lock.clone()).unwrap();
+    let items = Buffer::from_slice(&context, &[7u32]).unwrap();
+    assert_eq!(items.to_vec().unwrap(), [7]);
+    lock.0.store(0, Relaxed);
+    assert!(matches!(items.to_vec(), Err(Error::DeviceLost { .. })));
+}
+
+#[test]
 fn null_handles_and_missing_queues_are_refused() {
     let (device, good) = owners_device();
     let without = |index: usize| {

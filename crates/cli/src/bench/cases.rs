@@ -227,7 +227,12 @@ fn layer_norm(context: &Context, sizes: &Sizes) -> Result<Measurement> {
         let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / row.len() as f64;
         row.iter().map(|x| (x - mean) / (variance + f64::from(EPSILON)).sqrt()).collect()
     };
-    by_row(context, sizes.passes(2), || x.layer_norm(-1, vkiln::Norm::new(EPSILON)), expected)
+    by_row(
+        context,
+        sizes.passes(2),
+        || x.layer_norm(-1, vkiln::NormOptions::new(EPSILON)),
+        expected,
+    )
 }
 
 fn transpose(context: &Context, sizes: &Sizes) -> Result<Measurement> {

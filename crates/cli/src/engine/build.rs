@@ -43,7 +43,7 @@ pub fn run(Arguments { model, output, fp16 }: &Arguments, device: &DeviceChoice)
     let engine = Engine::builder().context(&context).f16(*fp16).build_file(model)?;
     engine.save(output)?;
     print(format_args!(
-        "wrote {}, with {} bytes of weights",
+        "wrote {}, whose weights take {} bytes on the device",
         output.display(),
         engine.weight_bytes()
     ))

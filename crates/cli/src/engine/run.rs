@@ -69,13 +69,8 @@ pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
     if arguments.profiling.wanted() {
         // A replayed graph would show as one operation.
         let mut execution = execution.max_graphs(0);
-        context.start_profiling()?;
-        once(&mut execution, &inputs)?;
-        let profile = context.stop_profiling()?;
-        if arguments.profiling.profile {
-            print(&profile)?;
-        }
-        arguments.profiling.save_trace(&[(arguments.model.display().to_string(), profile)])?;
+        let title = arguments.model.display().to_string();
+        arguments.profiling.around(&context, &title, || once(&mut execution, &inputs))?;
     }
     Ok(())
 }

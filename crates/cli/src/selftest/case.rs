@@ -9,6 +9,7 @@ use super::array::Array;
 use super::element::download;
 use super::expected::Expected;
 use super::input::{Input, Placed};
+use super::near::{self, Near};
 use crate::failure::{Failure, Result};
 
 /// A case's inputs on the device, by position.
@@ -30,11 +31,12 @@ pub trait Operator<T>: Fn(&Tensors) -> vkiln::Result<T> + Sync + 'static {}
 impl<T, F: Fn(&Tensors) -> vkiln::Result<T> + Sync + 'static> Operator<T> for F {}
 
 /// The same on the host.
-pub trait Reference: Fn(&[Array]) -> Expected + Sync + 'static {}
-impl<F: Fn(&[Array]) -> Expected + Sync + 'static> Reference for F {}
+pub trait Reference<T = Expected>: Fn(&[Array]) -> T + Sync + 'static {}
+impl<T, F: Fn(&[Array]) -> T + Sync + 'static> Reference<T> for F {}
 
 enum Action {
     Computes(Box<dyn Operator<Tensor>>, Box<dyn Reference>),
+    Approximates(Box<dyn Operator<Vec<Tensor>>>, Box<dyn Reference<Vec<Near>>>),
     Updates(Box<dyn Operator<()>>, Box<dyn Reference>),
     Refuses(Box<dyn Operator<()>>, &'static str),
 }
@@ -72,6 +74,17 @@ impl Table<'_> {
         reference: impl Reference,
     ) -> &mut Case {
         self.add(name, inputs.into(), Action::Computes(Box::new(operator), Box::new(reference)))
+    }
+
+    /// The same for several results, each of which is judged as a whole.
+    pub fn approximates(
+        &mut self,
+        name: impl Display,
+        inputs: impl Into<Vec<Input>>,
+        operator: impl Operator<Vec<Tensor>>,
+        reference: impl Reference<Vec<Near>>,
+    ) -> &mut Case {
+        self.add(name, inputs.into(), Action::Approximates(Box::new(operator), Box::new(reference)))
     }
 
     /// `operator` turns the first input into what `reference` gives, and changes nothing else.
@@ -191,6 +204,7 @@ impl Case {
         let both: Vec<_> = self.inputs.iter().zip(1..).map(place).collect::<Result<_>>()?;
         let (arrays, placed): (Vec<_>, Vec<_>) = both.into_iter().unzip();
         let tensors = Tensors { context, placed: &placed };
+        let replays = replays && !self.waits;
         let mut untouched = placed.iter().enumerate();
         match &self.action {
             Action::Computes(operator, reference) => {
@@ -201,12 +215,15 @@ impl Case {
                 let expected = reference(&arrays);
                 let check = |x: &Tensor| expected.check(x.dtype(), x.shape(), &download(x)?);
                 check(&result)?;
-                if replays && !self.waits {
-                    replayed(&tensors, operator).and_then(|result| check(&result)).map_err(
-                        |failure| {
-                            Failure::Failed(format!("from a graph: {}", failure.into_message()))
-                        },
-                    )?;
+                if replays {
+                    check_replayed(&tensors, operator, check)?;
+                }
+            }
+            Action::Approximates(operator, reference) => {
+                let (results, expected) = (operator(&tensors)?, reference(&arrays));
+                near::check_all(&expected, &results)?;
+                if replays {
+                    check_replayed(&tensors, operator, |all| near::check_all(&expected, all))?;
                 }
             }
             Action::Updates(operator, reference) => {
@@ -221,11 +238,18 @@ impl Case {
     }
 }
 
-/// The result of a graph that was captured and first replayed while the inputs held only zeros.
-fn replayed(
+fn check_replayed<T>(
     inputs: &Tensors,
-    operator: &impl Fn(&Tensors) -> vkiln::Result<Tensor>,
-) -> Result<Tensor> {
+    operator: &impl Fn(&Tensors) -> vkiln::Result<T>,
+    check: impl Fn(&T) -> Result<()>,
+) -> Result<()> {
+    replayed(inputs, operator)
+        .and_then(|result| check(&result))
+        .map_err(|failure| Failure::Failed(format!("from a graph: {}", failure.into_message())))
+}
+
+/// The result of a graph that was captured and first replayed while the inputs held only zeros.
+fn replayed<T>(inputs: &Tensors, operator: &impl Fn(&Tensors) -> vkiln::Result<T>) -> Result<T> {
     let blanks: Vec<_> = inputs.placed.iter().map(Placed::blank).collect::<vkiln::Result<_>>()?;
     let (graph, result) = Graph::capture(inputs.context, || operator(inputs))?;
     graph.replay()?;

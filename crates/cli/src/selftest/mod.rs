@@ -8,6 +8,7 @@ mod cases;
 mod element;
 mod expected;
 mod input;
+mod near;
 mod runner;
 mod variant;
 

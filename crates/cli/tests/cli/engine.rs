@@ -1,62 +1,19 @@
-use std::fs;
-
+use crate::folder::{Folder, assert_has, npy};
 use crate::onnx::*;
-use crate::run::{Run, command, finish, trace_events};
+use crate::run::trace_events;
 
-/// A temporary folder in which the program runs.
-struct Folder(tempfile::TempDir);
-
-impl Folder {
-    /// With add.onnx, which adds `x`, an `f32[n, 3]`, to `k`, an `i64[n, 1]`.
-    fn new() -> Self {
-        let folder = Self(tempfile::tempdir().unwrap());
-        let cast = node("Cast", &["k"], "f").attribute("to", proto().int(3, F32));
-        let inputs = [port("x", F32, &[-1, 3]), port("k", I64, &[-1, 1])];
-        folder
-            .put("add.onnx", model(graph(&inputs, &[cast, node("Add", &["x", "f"], "y")], &["y"])));
-        folder
-    }
-
-    fn put(&self, name: &str, bytes: impl AsRef<[u8]>) {
-        let path = self.0.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, bytes).unwrap();
-    }
-
-    fn vkiln(&self, line: &str) -> Run {
-        finish(command(&Vec::from_iter(line.split(' '))).current_dir(self.0.path()))
-    }
-
-    fn floats(&self, name: &str) -> (Vec<u64>, Vec<f32>) {
-        let file = npyz::NpyFile::new(fs::File::open(self.0.path().join(name)).unwrap()).unwrap();
-        (file.shape().to_vec(), file.into_vec().unwrap())
-    }
-
-    fn list(&self, name: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.0.path().join(name)).unwrap();
-        let mut names =
-            Vec::from_iter(entries.map(|e| e.unwrap().file_name().into_string().unwrap()));
-        names.sort();
-        names
-    }
-}
-
-/// `order` is Python's word for whether it is Fortran's.
-fn npy(version: u8, dtype: &str, order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
-    let header = format!("{{'descr': '{dtype}', 'fortran_order': {order}, 'shape': {shape}, }}\n");
-    let len = (header.len() as u32).to_le_bytes();
-    let len = &len[..if version == 1 { 2 } else { 4 }];
-    [b"\x93NUMPY", &[version, 0][..], len, header.as_bytes(), data].concat()
-}
-
-#[track_caller]
-fn assert_has(text: &str, words: &[&str]) {
-    assert!(words.iter().all(|word| text.contains(word)), "{words:?} are not all in:\n{text}");
+/// With add.onnx, which adds `x`, an `f32[n, 3]`, to `k`, an `i64[n, 1]`.
+fn with_model() -> Folder {
+    let folder = Folder::empty();
+    let cast = node("Cast", &["k"], "f").attribute("to", proto().int(3, F32));
+    let inputs = [port("x", F32, &[-1, 3]), port("k", I64, &[-1, 1])];
+    folder.put("add.onnx", model(graph(&inputs, &[cast, node("Add", &["x", "f"], "y")], &["y"])));
+    folder
 }
 
 #[test]
 fn run_reads_arrays_as_numpy_writes_them() {
-    let folder = Folder::new();
+    let folder = with_model();
     let rows = [1f32, 2.0, 3.0, 4.0, 5.0, 6.0].map(f32::to_le_bytes);
     let columns = [1f64, 4.0, 2.0, 5.0, 3.0, 6.0].map(f64::to_be_bytes);
     let (wide, narrow) = ([10i64, -10].map(i64::to_le_bytes), [10, -10].map(i32::to_be_bytes));
@@ -78,7 +35,7 @@ fn run_reads_arrays_as_numpy_writes_them() {
 
 #[test]
 fn run_makes_up_missing_inputs_and_profiles() {
-    let folder = Folder::new();
+    let folder = with_model();
     let line = "run add.onnx --shape x=50x3 --runs 1 --output out --profile --trace trace.json";
     assert_has(&folder.vkiln(line).exits(0).stdout, &["input k: i64[50, 1]", "GPU ms"]);
     let sums = folder.floats("out/y.npy").1;
@@ -88,7 +45,7 @@ fn run_makes_up_missing_inputs_and_profiles() {
 
 #[test]
 fn run_names_what_is_wrong_with_an_input() {
-    let folder = Folder::new();
+    let folder = with_model();
     let files = [
         (npy(1, "<f4", "False", "(1, 1)", &[0; 4]), "i64 is needed"),
         (npy(1, "<u8", "False", "(1, 1)", &[255; 8]), "which i64 cannot"),
@@ -114,7 +71,7 @@ fn run_names_what_is_wrong_with_an_input() {
 
 #[test]
 fn outputs_stay_in_their_folder() {
-    let (folder, names) = (Folder::new(), ["/a/../b:0", "../y", "y", "Y"]);
+    let (folder, names) = (with_model(), ["/a/../b:0", "../y", "y", "Y"]);
     let nodes = names.map(|name| node("Identity", &["x"], name));
     folder.put("add.onnx", model(graph(&[port("x", F32, &[])], &nodes, &names)));
     folder.vkiln("run add.onnx --runs 1 --output out").exits(0);
@@ -124,7 +81,7 @@ fn outputs_stay_in_their_folder() {
 
 #[test]
 fn a_plan_runs_as_its_model_does() {
-    let folder = Folder::new();
+    let folder = with_model();
     folder.vkiln("build add.onnx -o add.plan").exits(0);
     for kind in ["onnx", "plan"] {
         folder.vkiln(&format!("run add.{kind} --shape x=4x3 --runs 1 --output {kind}")).exits(0);
@@ -145,7 +102,7 @@ fn a_plan_runs_as_its_model_does() {
 
 #[test]
 fn inspect_needs_no_device_and_no_support() {
-    let folder = Folder::new();
+    let folder = with_model();
     let nodes = [node("Bake", &["x"], "t").with(3, "oven"), node("Neg", &["d"], "y")];
     folder.put(
         "odd.onnx",
@@ -157,7 +114,7 @@ fn inspect_needs_no_device_and_no_support() {
 
 #[test]
 fn check_counts_passes_failures_and_skips() {
-    let folder = Folder::new();
+    let folder = with_model();
     let case = |name: &str, op, expected: Proto| {
         let nodes = [node(op, &["x"], "y")];
         folder.put(

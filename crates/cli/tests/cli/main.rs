@@ -2,6 +2,7 @@
 
 mod bench;
 mod engine;
+mod folder;
 mod info;
 #[path = "../../../../tests/models/onnx.rs"]
 mod onnx;

@@ -1,3 +1,4 @@
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
 use crate::run::{Run, command, finish, selected_adapter, skip, trace_events, vkiln};
@@ -23,7 +24,25 @@ fn check_counts(run: Run, filter: &str) -> usize {
     skipped
 }
 
+/// Each variant runs the first of each family's tables, and every fourth after it.
 #[test]
+fn a_sample_of_each_family_passes() {
+    const ONE_IN: usize = 4;
+    let listing = vkiln(&["selftest", "--list"]).exits(0).stdout;
+    let mut families = BTreeMap::<_, BTreeSet<_>>::new();
+    for name in listing.lines() {
+        let parts: Vec<_> = name.split('/').take(3).collect();
+        families.entry(parts[..2].join("/")).or_default().insert(parts.join("/"));
+    }
+    let tables = families.into_values().flat_map(|tables| tables.into_iter().step_by(ONE_IN));
+    let filter = tables.collect::<Vec<_>>().join(",");
+    let run = vkiln(&["selftest", &filter]);
+    run.stdout.lines().filter(|line| line.contains(" skipped: ")).for_each(skip);
+    check_counts(run, &filter);
+}
+
+#[test]
+#[ignore = "lavapipe compiles for about ten minutes; `make selftest` runs it"]
 fn every_case_passes() {
     let run = vkiln(&["selftest"]);
     run.stdout.lines().filter(|line| line.contains(" skipped: ")).for_each(skip);

@@ -3,7 +3,7 @@
 use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
-use crate::{Attention, Error, Result};
+use crate::{AttentionOptions, Error, Result};
 
 pub(super) fn attention(call: &Call) -> Result<Outputs> {
     let mut scale = f64::from(call.node.required("scale", Node::float)?);
@@ -24,7 +24,7 @@ pub(super) fn attention(call: &Call) -> Result<Outputs> {
     let heads = |shape: &[usize]| shape.iter().nth_back(2).copied().unwrap_or(1);
     let broadcasts = [1, heads(queries.shape())].contains(&heads(values.shape()));
     if keys_across.rank() >= 2 && broadcasts && [-1, queries.rank() as i64 - 1].contains(&axis) {
-        let options = Attention::new().scale(scale as f32).mask(mask.as_ref());
+        let options = AttentionOptions::new().scale(scale as f32).mask(mask.as_ref());
         match queries.attention(&keys_across.t()?, &values, options) {
             Err(Error::InvalidArgument { .. } | Error::Unsupported { .. }) => {}
             result => return one(result?),

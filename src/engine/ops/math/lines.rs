@@ -7,7 +7,7 @@ use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
 use crate::engine::ops::{Operator, Type};
 use crate::tensor::DType;
-use crate::{Axes, Result, Scan, SortOrder, Tensor};
+use crate::{Axes, Result, ScanOptions, SortOrder, Tensor};
 
 const INDEX: Type = Type::Is(DType::I64);
 
@@ -38,9 +38,9 @@ fn place(call: &Call, first: Along<Axes>, last: Along<Axes>) -> Result<Outputs> 
     one(find(&call.tensor(0)?, axes)?.cast(DType::I64)?)
 }
 
-fn scan(call: &Call, accumulate: Along<Scan>) -> Result<Outputs> {
+fn scan(call: &Call, accumulate: Along<ScanOptions>) -> Result<Outputs> {
     let x = call.tensor(0)?;
-    let scan = Scan::along(call.axis(integer(call, 1)?, x.rank())? as isize)
+    let scan = ScanOptions::along(call.axis(integer(call, 1)?, x.rank())? as isize)
         .exclusive(call.node.flag("exclusive", false)?)
         .reverse(call.node.flag("reverse", false)?);
     one(accumulate(&x, scan)?.cast(x.dtype())?)

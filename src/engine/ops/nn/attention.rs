@@ -7,7 +7,7 @@ use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
 use crate::engine::ops::Type;
 use crate::tensor::DType;
-use crate::{Attention, Expr, PadMode, Result, Tensor};
+use crate::{AttentionOptions, Expr, PadMode, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("Attention", attention).types(&[
@@ -78,7 +78,7 @@ fn attention(call: &Call) -> Result<Outputs> {
     let sight = Sight { queries, keys: k.shape()[2], past, causal: causal && !diagonal };
     let mask = sight.mask(call, q.dtype())?;
     let (result, scores) = if fused {
-        let options = Attention::new().scale(scale).mask(mask.as_ref());
+        let options = AttentionOptions::new().scale(scale).mask(mask.as_ref());
         let options = if diagonal { options.causal_offset(past as isize) } else { options };
         (q.attention(&k, &v.cast(q.dtype())?, options)?, None)
     } else {

@@ -3,7 +3,6 @@
 use super::windows::{LIMITS, Windows, few_axes};
 use super::{Operator, count};
 use crate::engine::call::{Call, Outputs, one};
-use crate::tensor::Dims;
 use crate::{Epilogue, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
@@ -35,7 +34,5 @@ fn in_order_of(weights: &Tensor, input: Tensor) -> Result<Tensor> {
     if rank < 4 || !channels_last(weights) || input.strides()[1] == 1 {
         return Ok(input);
     }
-    let there: Dims = [0].into_iter().chain(2..rank).chain([1]).collect();
-    let back: Dims = [0, rank - 1].into_iter().chain(1..rank - 1).collect();
-    Ok(input.with_axes(&there).contiguous()?.with_axes(&back))
+    input.channels_last()
 }

@@ -7,7 +7,7 @@ use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node, onnx_type};
 use crate::engine::ops::Type;
 use crate::tensor::{DType, Dims};
-use crate::{Axes, Norm, Result, Tensor};
+use crate::{Axes, NormOptions, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("BatchNormalization", batch_norm)
@@ -45,7 +45,7 @@ fn batch_norm(call: &Call) -> Result<Outputs> {
     };
     let table = |index| call.tensor(index).and_then(|table| table.reshape([table.len()]));
     let (scale, bias, mean, variance) = (table(1)?, table(2)?, table(3)?, table(4)?);
-    let norm = Norm::new(epsilon(call)?).weight(&scale).bias(&bias);
+    let norm = NormOptions::new(epsilon(call)?).weight(&scale).bias(&bias);
     let normalize = |mean, variance| {
         let result = source.batch_norm(mean, variance, norm)?;
         if flat { result.reshape(input.shape()) } else { Ok(result) }
@@ -65,7 +65,7 @@ fn batch_norm(call: &Call) -> Result<Outputs> {
 fn instance_norm(call: &Call) -> Result<Outputs> {
     let (input, scale, bias) = (call.tensor(0)?, call.tensor(1)?, call.tensor(2)?);
     let groups = input.shape().get(1).map_or(1, |&channels| channels.max(1));
-    one(input.group_norm(groups, Norm::new(epsilon(call)?).weight(&scale).bias(&bias))?)
+    one(input.group_norm(groups, NormOptions::new(epsilon(call)?).weight(&scale).bias(&bias))?)
 }
 
 fn group_norm(call: &Call) -> Result<Outputs> {
@@ -79,7 +79,7 @@ fn group_norm(call: &Call) -> Result<Outputs> {
         table => Ok(table),
     };
     let (scale, bias) = (by_channel(1)?, by_channel(2)?);
-    one(input.group_norm(groups, Norm::new(epsilon(call)?).weight(&scale).bias(&bias))?)
+    one(input.group_norm(groups, NormOptions::new(epsilon(call)?).weight(&scale).bias(&bias))?)
 }
 
 fn layer_norm(call: &Call) -> Result<Outputs> {
@@ -111,9 +111,10 @@ fn trailing_norm(
     call: &Call,
     input: &Tensor,
     bias: Option<Tensor>,
-    normalize: fn(&Tensor, isize, Norm) -> Result<Tensor>,
+    normalize: fn(&Tensor, isize, NormOptions) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    let (axis, scale, plain) = (first_axis(call)?, call.tensor(1)?, Norm::new(epsilon(call)?));
+    let (axis, scale, plain) =
+        (first_axis(call)?, call.tensor(1)?, NormOptions::new(epsilon(call)?));
     let trailing = |factor: &Tensor| {
         let outer = factor.rank().saturating_sub(input.rank() - axis);
         // A factor that the passes took in may widen a last axis of 1.

@@ -5,7 +5,7 @@ use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node};
 use crate::engine::ops::Operator;
 use crate::tensor::Dims;
-use crate::{Coordinates, Resize, Result, Rounding};
+use crate::{Coordinates, ResizeOptions, Result, Rounding};
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("Resize", resize).limited(
@@ -143,11 +143,12 @@ fn resize(call: &Call) -> Result<Outputs> {
     {
         // Along the axes that shrink, the old form rounds up.
         let smaller = Dims::from_iter(shape.iter().zip(data.shape()).map(|(&a, &b)| a.min(b)));
-        let shrink = Resize::to(smaller).scales(Vec::from_iter(scales.iter().map(|s| s.min(1.0))));
+        let shrink =
+            ResizeOptions::to(smaller).scales(Vec::from_iter(scales.iter().map(|s| s.min(1.0))));
         data = data.resize(&shrink.coordinates(coordinates).nearest(Rounding::Ceil))?;
         scales.iter_mut().for_each(|scale| *scale = scale.clamp(1.0, f64::MAX));
     }
-    let options = scales.into_iter().fold(Resize::to(shape), Resize::scales);
+    let options = scales.into_iter().fold(ResizeOptions::to(shape), ResizeOptions::scales);
     let options = match mode {
         Mode::Nearest => options.nearest(rounding),
         Mode::Linear => options.linear(),

@@ -12,8 +12,8 @@ use spread::Fragments;
 use crate::ops::epilogue::{Epilogue, Finish};
 use crate::ops::product::{MATRIX_UNIT_SPEEDUP, MAX_DEPTH};
 use crate::ops::tuning::run_best;
-use crate::ops::{check_alike, check_float};
-use crate::runtime::{Context, Grid, kernels};
+use crate::ops::{check_alike, check_float, local_size};
+use crate::runtime::{Context, Grid, WORK_PER_BYTE, kernels};
 use crate::tensor::{DType, Dims, MAX_ELEMENTS, Tensor};
 use crate::{DeviceValue, Error, Result};
 
@@ -41,41 +41,53 @@ pub struct PackedWeights {
     shape: [usize; 2],
 }
 
+/// `None` if the device cannot multiply by such a matrix in its packed form.
+fn fragments_for(context: &Context, dtype: DType, [k, n]: [usize; 2]) -> Result<Option<Fragments>> {
+    if !k.is_multiple_of(STEP) || !n.is_multiple_of(4) || k > MAX_DEPTH {
+        return Ok(None);
+    }
+    let fits =
+        |found: &Fragments| (1..=MAX_ELEMENTS).contains(&(k * n.next_multiple_of(found.panel())));
+    Ok(Fragments::of(context, dtype)?.filter(fits))
+}
+
+fn pack(matrix: &Tensor, fragments: &Fragments) -> Result<Tensor> {
+    let (context, [k, n]) = (matrix.context(), [0, 1].map(|axis| matrix.shape()[axis]));
+    let (round, panel) = (fragments.round(), fragments.panel());
+    let shape = [n.div_ceil(panel) * (k / round), round * panel];
+    let packed = Tensor::allocate(NAME, context, &shape, matrix.dtype())?;
+    let ([low_bits, high_bits], count) = (fragments.packing_bits(), packed.len() / 8);
+    let grid = Grid::linear("weights_pack", count, local_size(context));
+    kernels::WeightsPack {
+        round: round as u32,
+        panel: panel as u32,
+        low_bits,
+        high_bits,
+        matrix: matrix.input(),
+        packed: packed.output(),
+        count: count as u32,
+        rounds: (k / round) as u32,
+        n: n as u32,
+        depth_stride: matrix.layout().broadcast_stride(1) as u32,
+        column_stride: matrix.layout().broadcast_stride(0) as u32,
+    }
+    .launch(context, grid.with_work(2 * packed.span().len * WORK_PER_BYTE))?;
+    Ok(packed)
+}
+
 impl PackedWeights {
     /// Packs a matrix of floats, `[depth, columns]`. Pass a linear layer's weight as `&weight.t()?`.
-    ///
-    /// The first call for a type on a Context may wait for the current stream.
     pub fn new(matrix: &Tensor) -> Result<Self> {
         check_float(NAME, matrix)?;
         let &[k, n] = matrix.shape() else {
             let reason = format!("the weights have to be a matrix, and are {:?}", matrix.shape());
             return Err(Error::invalid(NAME, reason));
         };
-        let (context, dtype, shape) = (matrix.context(), matrix.dtype(), [k, n]);
-        let fits = |fragments: &Fragments| {
-            k.is_multiple_of(STEP)
-                && n.is_multiple_of(4)
-                && k <= MAX_DEPTH
-                && (1..=MAX_ELEMENTS).contains(&(k * n.next_multiple_of(fragments.panel())))
-        };
-        let Some(fragments) = Fragments::of(context, dtype)?.filter(fits) else {
+        let shape = [k, n];
+        let Some(fragments) = fragments_for(matrix.context(), matrix.dtype(), shape)? else {
             return Ok(Self { stored: matrix.duplicate()?, fragments: None, shape });
         };
-        let (round, panel) = (fragments.round(), fragments.panel());
-        let padded = match n.next_multiple_of(panel) {
-            whole if whole == n => matrix.clone(),
-            whole => {
-                let padded = Tensor::zeros(context, [k, whole], dtype)?;
-                padded.slice(1, ..n)?.copy_from(matrix).map(|()| padded)?
-            }
-        };
-        let blocks = padded.view([k / round, round, n.div_ceil(panel), panel])?;
-        let blocks = blocks
-            .with_axes(&[2, 0, 1, 3])
-            .reshape([blocks.len() / (round * panel), round * panel])?;
-        let stored = blocks
-            .gather(1, &Tensor::from_slice(context, &fragments.packing(), [round * panel])?)?;
-        Ok(Self { stored, fragments: Some(Arc::new(fragments)), shape })
+        Ok(Self { stored: pack(matrix, &fragments)?, fragments: Some(Arc::new(fragments)), shape })
     }
 
     /// The matrix's depth and columns.
@@ -104,7 +116,8 @@ impl PackedWeights {
         fragments: &Fragments,
         shape: Shape,
         rows: &Tensor,
-        (target, finish): &(Tensor, Finish),
+        target: &Tensor,
+        finish: &Finish,
     ) -> Result<()> {
         let (context, [k, n], m) = (target.context(), self.shape, rows.shape()[0]);
         let Shape { own, panels, down, across, parts, ahead, shares, turns } = shape;
@@ -201,7 +214,7 @@ impl Tensor {
                 return self.matmul_with(&weights.to_tensor()?, epilogue);
             };
             let output = first.take().map_or_else(start, Ok)?;
-            weights.launch(fragments, shape, &rows, &output).map(|()| output.0)
+            weights.launch(fragments, shape, &rows, &output.0, &output.1).map(|()| output.0)
         };
         // The plain matmul comes first, for tuning to check the others against.
         let shapes = || {
@@ -248,7 +261,7 @@ mod tests {
             let target = Tensor::full_as(&context, [37, 140], f32::NAN, DType::F16).unwrap();
             let finish = Epilogue::new().prepare(NAME, &target, 140).unwrap();
             let shape = Shape { turns, ..Shape::sharing(2, 1, across) };
-            weights.launch(fragments, shape, &x, &(target.clone(), finish)).unwrap();
+            weights.launch(fragments, shape, &x, &target, &finish).unwrap();
             let [found, expected] = [target, x.matmul(&matrix).unwrap()];
             assert_eq!(
                 found.to_vec::<half::f16>().unwrap(),

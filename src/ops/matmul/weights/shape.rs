@@ -32,7 +32,7 @@ const LARGE: Shape = Shape { own: 2, panels: 2, down: 2, across: 2, ahead: 2, ..
 const SHARING: [(Shape, f32, usize); 3] = [
     (Shape::sharing(4, 1, 12), 350.0, 0),
     (Shape::sharing(6, 1, 4), 350.0, 0),
-    (Shape::sharing(4, 2, 4), 430.0, 768),
+    (Shape::sharing(4, 2, 4), 430.0, 384),
 ];
 /// The tiles of `MEDIUM` in a result from which it is the fastest, and from which the others are.
 const MEDIUM_FROM: usize = 96;

@@ -74,8 +74,17 @@ pub(super) struct Fragments {
     pub sums: Spread,
 }
 
+fn ask_driver(context: &Context, bf16: bool, side: u32) -> Result<Vec<u32>> {
+    let places = Tensor::empty(context, [3, (side * side) as usize], DType::U32)?;
+    let (fragment_m, fragment_n, fragment_k) = (side, side, side);
+    let grid = Grid::of_workgroups("fragment_places", [1; 3], context.limits().subgroup_size);
+    kernels::FragmentPlaces { bf16, fragment_m, fragment_n, fragment_k, places: places.output() }
+        .launch(context, grid)?;
+    places.to_vec()
+}
+
 impl Fragments {
-    /// `None` if the kernel cannot run on this device. The first call for a type waits for it.
+    /// `None` if the kernel cannot run on this device.
     pub fn of(context: &Context, dtype: DType) -> Result<Option<Self>> {
         let lanes = context.limits().subgroup_size;
         let usable = best_fragment(context, dtype).filter(|shape| {
@@ -87,18 +96,8 @@ impl Fragments {
         let Some(side) = usable.map(|shape| shape.k) else { return Ok(None) };
         let bf16 = dtype == DType::BF16;
         let known = &context.core().fragment_places[usize::from(bf16)];
-        if known.get().is_none() && !context.is_capturing() {
-            let places = Tensor::empty(context, [3, (side * side) as usize], DType::U32)?;
-            let (fragment_m, fragment_n, fragment_k) = (side, side, side);
-            kernels::FragmentPlaces {
-                bf16,
-                fragment_m,
-                fragment_n,
-                fragment_k,
-                places: places.output(),
-            }
-            .launch(context, Grid::of_workgroups("fragment_places", [1; 3], lanes))?;
-            let places = places.to_vec::<u32>()?;
+        if known.get().is_none() {
+            let places = context.aside(|| ask_driver(context, bf16, side))?;
             log::debug!("fragments of {dtype} are spread as {places:?}");
             known.get_or_init(|| places.into_iter().map(|place| place as usize).collect());
         }
@@ -131,18 +130,26 @@ impl Fragments {
 
     /// For each element of a packed `[round, panel]` block, its place in the plain block.
     pub fn packing(&self) -> Vec<u32> {
+        (0..self.round() * self.panel()).map(|index| self.source(index)).collect()
+    }
+
+    /// The same as the tables of `weights_pack.comp`.
+    pub fn packing_bits(&self) -> [u32; 2] {
+        let bits = (self.round() * self.panel()).ilog2();
+        let moved = |bit: u32| self.source(1 << bit).ilog2() as usize;
+        [0..bits.min(8), 8..bits].map(|bits| table(bits.map(moved)))
+    }
+
+    fn source(&self, index: usize) -> u32 {
         let (size, fragments) = (self.side * self.side, self.panel() / self.side);
-        let source = |index: usize| {
-            let (slice, fragment) = (index / size / fragments, index / size % fragments);
-            let element = WORD_ORDER[index % HELD / 2] * 2 + index % 2;
-            let place = self.weights[index % size / HELD * HELD + element];
-            let [set, number] = self.sums.rows[place / self.side];
-            let column = set * self.run() + fragment * self.sums.height as usize + number;
-            let [set, number] = self.input.rows[place % self.side];
-            let depth = set * HELD + slice * self.input.height as usize + number;
-            (depth * self.panel() + column) as u32
-        };
-        (0..self.round() * self.panel()).map(source).collect()
+        let (slice, fragment) = (index / size / fragments, index / size % fragments);
+        let element = WORD_ORDER[index % HELD / 2] * 2 + index % 2;
+        let place = self.weights[index % size / HELD * HELD + element];
+        let [set, number] = self.sums.rows[place / self.side];
+        let column = set * self.run() + fragment * self.sums.height as usize + number;
+        let [set, number] = self.input.rows[place % self.side];
+        let depth = set * HELD + slice * self.input.height as usize + number;
+        (depth * self.panel() + column) as u32
     }
 }
 
@@ -183,6 +190,7 @@ mod tests {
         let places = nvidia();
         let fragments = Fragments::new(&places, 16).unwrap();
         assert_eq!([fragments.round(), fragments.panel()], [32, 32]);
+        assert!(permutes_bits(&Vec::from_iter(fragments.packing().iter().map(|&at| at as usize))));
         let holder = |kind: usize, place| places[kind * 256..].iter().position(|&p| p == place);
         for (index, source) in fragments.packing().into_iter().enumerate() {
             let (slice, fragment, lane, half) =

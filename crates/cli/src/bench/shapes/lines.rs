@@ -1,6 +1,6 @@
 //! Operators that memory bounds.
 
-use vkiln::{Norm, Result};
+use vkiln::{NormOptions, Result};
 
 use super::{Spec, Work, unravel};
 use crate::bench::cases::EPSILON;
@@ -59,7 +59,7 @@ pub fn along(spec: &Spec) -> Result<Work> {
         "sum" => Box::new(move || x.sum(axis)),
         "cumsum" => Box::new(move || x.cumsum(axis)),
         "softmax" => Box::new(move || x.softmax(axis)),
-        _ => Box::new(move || x.layer_norm(axis, Norm::new(EPSILON))),
+        _ => Box::new(move || x.layer_norm(axis, NormOptions::new(EPSILON))),
     };
     Ok(Work { run, expected: Box::new(expected), rate })
 }

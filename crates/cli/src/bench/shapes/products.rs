@@ -1,6 +1,6 @@
 //! Matmul and attention.
 
-use vkiln::{Attention, Result};
+use vkiln::{AttentionOptions, Result};
 
 use super::{Spec, Work, flops, unravel};
 
@@ -34,7 +34,7 @@ pub fn attention(spec: &Spec) -> Result<Work> {
         }
         sum / total
     };
-    let run = move || q.attention(&k, &v, Attention::new().causal(causal));
+    let run = move || q.attention(&k, &v, AttentionOptions::new().causal(causal));
     let rate = flops(&[batch, heads, queries, keys, width, if causal { 1 } else { 2 }]);
     Ok(Work { run: Box::new(run), expected: Box::new(expected), rate })
 }

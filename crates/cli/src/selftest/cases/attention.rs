@@ -1,7 +1,7 @@
 //! Attention.
 
 use vkiln::DType::{self, BF16, Bool, F16, F32, I32};
-use vkiln::{Attention, bf16, f16};
+use vkiln::{AttentionOptions, bf16, f16};
 
 use crate::selftest::array::Array;
 use crate::selftest::case::{Case, Table, Tensors};
@@ -100,7 +100,8 @@ fn add<'a>(
 ) -> &'a mut Case {
     let masked = inputs.len() > 3;
     let operator = move |x: &Tensors| {
-        let mut attention = Attention::new().causal(options.causal).mask(masked.then(|| &x[3]));
+        let mut attention =
+            AttentionOptions::new().causal(options.causal).mask(masked.then(|| &x[3]));
         attention = options.offset.map_or(attention, |offset| attention.causal_offset(offset));
         attention = options.scale.map_or(attention, |scale| attention.scale(scale));
         x[0].attention(&x[1], &x[2], attention)
@@ -317,13 +318,13 @@ fn refusals(table: &mut Table) {
     for (name, inputs, message) in refusals {
         let masked = inputs.len() > 3;
         let operator = move |x: &Tensors| {
-            x[0].attention(&x[1], &x[2], Attention::new().mask(masked.then(|| &x[3])))
+            x[0].attention(&x[1], &x[2], AttentionOptions::new().mask(masked.then(|| &x[3])))
         };
         table.refuses(name, inputs, operator, message);
     }
     let crossed = |x: &Tensors| {
         let keys = x[0].broadcast_to([2, 1, 1, 1 << 29, 1])?;
-        x[0].broadcast_to([2, 2, 1, 1, 1])?.attention(&keys, &keys, Attention::new())
+        x[0].broadcast_to([2, 2, 1, 1, 1])?.attention(&keys, &keys, AttentionOptions::new())
     };
     let message = "attention: Tensor<f32>[2, 1, 1, 536870912, 1] has to be copied";
     table.refuses("copy-too-large", [random(F32, [1])], crossed, message);

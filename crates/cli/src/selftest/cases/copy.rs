@@ -119,13 +119,26 @@ fn transfers(table: &mut Table) {
         table.computes(
             format!("transfers/to_vec_async-{name}"),
             [view.clone()],
-            |x| Tensor::from_slice(x.context, &x[0].to_vec_async::<u8>()?.wait()?, x[0].shape()),
+            |x| {
+                Tensor::from_slice(
+                    x.context,
+                    &x[0].to_vec_async::<u8>()?.synchronize()?,
+                    x[0].shape(),
+                )
+            },
             |x| x[0].exactly(),
         );
         table.computes(
             format!("transfers/to_bytes_async-{name}"),
             [view.clone()],
-            |x| Tensor::from_bytes(x.context, &x[0].to_bytes_async()?.wait()?, x[0].shape(), U8),
+            |x| {
+                Tensor::from_bytes(
+                    x.context,
+                    &x[0].to_bytes_async()?.synchronize()?,
+                    x[0].shape(),
+                    U8,
+                )
+            },
             |x| x[0].exactly(),
         );
         table.computes(

@@ -112,13 +112,16 @@ fn cuts(table: &mut Table) {
         |x| (1..14).fold(x[0].expr(), |sum, i| sum * 2 + &x[i]),
         (I32, |x| x.iter().fold(0.0, |sum, x| sum * 2.0 + x)),
     );
-    add(
-        table,
-        "cut-keeps-f32",
-        [random(F16, [301])],
-        |x| (0..40).fold(x[0].expr(), |sum, _| sum + 1e-4),
-        (F16, |x| (0..40).fold(x[0] as f32, |sum, _| sum + 1e-4).into()),
-    );
+    // A long program takes one element an invocation, or a pack if there are many.
+    for (name, len) in [("cut-keeps-f32", 301), ("cut-in-packs", 10_003)] {
+        add(
+            table,
+            name,
+            [random(F16, [len])],
+            |x| (0..40).fold(x[0].expr(), |sum, _| sum + 1e-4),
+            (F16, |x| (0..40).fold(x[0] as f32, |sum, _| sum + 1e-4).into()),
+        );
+    }
     // As a tree this would have over 2^60 leaves, and each cut has two values that live across it.
     add(
         table,

@@ -12,7 +12,9 @@ mod copy;
 mod epilogue;
 mod expr;
 mod fill;
+mod fourier;
 mod gather;
+mod grid_sample;
 mod in_place;
 mod layout;
 mod matmul;
@@ -58,6 +60,8 @@ const FAMILIES: &[Family] = &[
     ("in-place", in_place::cases),
     ("copy", copy::cases),
     ("resize", resize::cases),
+    ("grid-sample", grid_sample::cases),
+    ("fourier", fourier::cases),
     ("scatter", scatter::cases),
     ("gather", gather::cases),
     ("pad", pad::cases),

@@ -1,7 +1,7 @@
 //! Layer, RMS, group and batch norm.
 
 use vkiln::DType::{self, BF16, F16, F32, I32};
-use vkiln::Norm;
+use vkiln::NormOptions;
 
 use super::moments::moments;
 use super::reduce::{mean, reduce};
@@ -24,9 +24,9 @@ const AFFINE: Uses = Uses([true, true, false]);
 const EVERYTHING: Uses = Uses([true; 3]);
 
 impl Uses {
-    fn on_device<'a>(self, x: &'a Tensors) -> Norm<'a> {
+    fn on_device<'a>(self, x: &'a Tensors) -> NormOptions<'a> {
         let input = |i: usize| self.0[i - 1].then(|| &x[i]);
-        Norm::new(EPSILON).weight(input(1)).bias(input(2)).residual(input(3))
+        NormOptions::new(EPSILON).weight(input(1)).bias(input(2)).residual(input(3))
     }
 
     /// The input with its residual.
@@ -171,11 +171,21 @@ pub fn layer_norm_cases(table: &mut Table) {
     table.refuses(
         "integers",
         vector(I32),
-        |x| x[0].layer_norm(0, Norm::new(EPSILON)),
+        |x| x[0].layer_norm(0, NormOptions::new(EPSILON)),
         "takes floats",
     );
-    table.refuses("axis", vector(F32), |x| x[0].rms_norm(1, Norm::new(EPSILON)), "has no axis 1");
-    table.refuses("epsilon", vector(F32), |x| x[0].rms_norm(0, Norm::new(f32::NAN)), "epsilon");
+    table.refuses(
+        "axis",
+        vector(F32),
+        |x| x[0].rms_norm(1, NormOptions::new(EPSILON)),
+        "has no axis 1",
+    );
+    table.refuses(
+        "epsilon",
+        vector(F32),
+        |x| x[0].rms_norm(0, NormOptions::new(f32::NAN)),
+        "epsilon",
+    );
 }
 
 fn group_norm(x: &[Array], groups: usize, uses: Uses) -> Expected {
@@ -247,13 +257,18 @@ pub fn channel_cases(table: &mut Table) {
         .computes(
             "each-kernel/stays-channels-last",
             [images(F32, 19).stored_as(CHANNELS_LAST)],
-            |x| x[0].group_norm(12, Norm::new(EPSILON))?.permute([0, 2, 3, 1])?.view([x[0].len()]),
+            |x| {
+                x[0].group_norm(12, NormOptions::new(EPSILON))?
+                    .permute([0, 2, 3, 1])?
+                    .view([x[0].len()])
+            },
             |x| group_norm(x, 12, PLAIN).permute(CHANNELS_LAST).reshape(&[x[0].items.len()]),
         )
         .on_each_kernel();
     table.mark_slow(&["each-kernel"]);
 
-    let (plain, inputs) = (|| Norm::new(EPSILON), || [random(F32, [2, 6]), random(F32, [5])]);
+    let (plain, inputs) =
+        (|| NormOptions::new(EPSILON), || [random(F32, [2, 6]), random(F32, [5])]);
     table.refuses("groups", inputs(), move |x| x[0].group_norm(4, plain()), "4 equal groups");
     table.refuses("no-groups", inputs(), move |x| x[0].group_norm(0, plain()), "0 equal groups");
     table.refuses("rank-1", inputs(), |x| x[1].batch_statistics(), "[batch, channels, ...]");

@@ -1,7 +1,7 @@
 //! Running sums, products and extremes.
 
 use vkiln::DType::{self, BF16, Bool, F16, F32, I8, I32, I64, U32};
-use vkiln::Scan;
+use vkiln::ScanOptions;
 
 use crate::selftest::array::Array;
 use crate::selftest::case::{Case, Table};
@@ -102,7 +102,7 @@ impl Form {
     }
 
     fn add<'a>(self, table: &'a mut Table, name: String, input: Input) -> &'a mut Case {
-        let scan = Scan::along(self.axis).exclusive(self.exclusive).reverse(self.reverse);
+        let scan = ScanOptions::along(self.axis).exclusive(self.exclusive).reverse(self.reverse);
         table.computes(
             name,
             [input],

@@ -7,7 +7,7 @@ use vkiln::Coordinates::{
 };
 use vkiln::DType::{BF16, Bool, F16, F32, I32, I64, U8};
 use vkiln::Rounding::{Ceil, Floor, HalfDown, HalfUp};
-use vkiln::{Resize, Tensor};
+use vkiln::{ResizeOptions, Tensor};
 
 use crate::selftest::array::Array;
 use crate::selftest::case::{Case, Table};
@@ -65,18 +65,18 @@ pub fn cases(table: &mut Table) {
 
     let x = || [random(F32, [2, 3])];
     for (name, options, message) in [
-        ("axes", Resize::to([1, 2, 3]), "too few axes"),
-        ("scale", Resize::by([0.0]), "a scale lies between"),
-        ("nan-scale", Resize::by([f64::NAN]), "a scale lies between"),
-        ("counts", Resize::to([2, 3]).scales([1.0]), "each size needs one scale"),
-        ("disagreeing", Resize::to([7]).scales([2.0]), "disagree"),
-        ("cubic", Resize::to([7]).cubic(f32::NAN), "not finite"),
-        ("overflow", Resize::to([usize::MAX; 2]), "past the limit"),
-        ("scale-overflow", Resize::by([2e9]), "past the limit"),
+        ("axes", ResizeOptions::to([1, 2, 3]), "too few axes"),
+        ("scale", ResizeOptions::by([0.0]), "a scale lies between"),
+        ("nan-scale", ResizeOptions::by([f64::NAN]), "a scale lies between"),
+        ("counts", ResizeOptions::to([2, 3]).scales([1.0]), "each size needs one scale"),
+        ("disagreeing", ResizeOptions::to([7]).scales([2.0]), "disagree"),
+        ("cubic", ResizeOptions::to([7]).cubic(f32::NAN), "not finite"),
+        ("overflow", ResizeOptions::to([usize::MAX; 2]), "past the limit"),
+        ("scale-overflow", ResizeOptions::by([2e9]), "past the limit"),
     ] {
         table.refuses(name, x(), move |x| x[0].resize(&options), message);
     }
-    let linear = || Resize::to([1]).linear().antialias(true);
+    let linear = || ResizeOptions::to([1]).linear().antialias(true);
     table.refuses("integers", [indices()], move |x| x[0].resize(&linear()), "it takes floats");
     table.refuses("empty", [long(0)], move |x| x[0].resize(&linear()), "nothing to interpolate");
     table.refuses("antialias", [long(9000)], move |x| x[0].resize(&linear()), "take two steps");
@@ -177,13 +177,18 @@ fn layouts(table: &mut Table) {
 fn known_results(table: &mut Table) {
     let (nan, ramp) = (f64::NAN, &[0.0, 8.0, 16.0, 24.0][..]);
     let cases: [(_, &[f64], _, &[f64]); 4] = [
-        ("cubic", &[0.0, 32.0], Resize::to([4]).cubic(-0.75), &[-3.375, 7.25, 24.75, 35.375]),
-        ("antialias", ramp, Resize::to([2]).linear().antialias(true), &[5.0, 19.0]),
-        ("ties", ramp, Resize::by([0.5]), &[0.0, 16.0]),
+        (
+            "cubic",
+            &[0.0, 32.0],
+            ResizeOptions::to([4]).cubic(-0.75),
+            &[-3.375, 7.25, 24.75, 35.375],
+        ),
+        ("antialias", ramp, ResizeOptions::to([2]).linear().antialias(true), &[5.0, 19.0]),
+        ("ties", ramp, ResizeOptions::by([0.5]), &[0.0, 16.0]),
         (
             "nan-without-weight",
             &[1.0, nan, 3.0],
-            Resize::to([5]).linear().coordinates(AlignCorners),
+            ResizeOptions::to([5]).linear().coordinates(AlignCorners),
             &[1.0, nan, nan, nan, 3.0],
         ),
     ];

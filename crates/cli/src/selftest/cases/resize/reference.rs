@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use vkiln::{Coordinates, Resize, Rounding};
+use vkiln::{Coordinates, ResizeOptions, Rounding};
 
 use crate::selftest::array::Array;
 use crate::selftest::expected::{Approx, Expected, ULP, sum_ulps};
@@ -39,12 +39,12 @@ struct Tap {
 }
 
 impl Options {
-    pub fn on_device(self) -> Resize {
+    pub fn on_device(self) -> ResizeOptions {
         let scales: Vec<_> = self.scales.iter().map(|(p, q)| p / q).collect();
         let resize = match (self.sizes, &scales[..]) {
-            (sizes, []) => Resize::to(sizes),
-            ([], scales) => Resize::by(scales),
-            (sizes, scales) => Resize::to(sizes).scales(scales),
+            (sizes, []) => ResizeOptions::to(sizes),
+            ([], scales) => ResizeOptions::by(scales),
+            (sizes, scales) => ResizeOptions::to(sizes).scales(scales),
         };
         let resize = match self.curve {
             Curve::Nearest(rounding) => resize.nearest(rounding),

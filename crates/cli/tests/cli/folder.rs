@@ -1,0 +1,55 @@
+//! Files for the program to work on.
+
+use std::fs;
+use std::path::PathBuf;
+
+use crate::run::{Run, command, finish};
+
+/// A temporary folder in which the program runs.
+pub struct Folder(pub tempfile::TempDir);
+
+impl Folder {
+    pub fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn put(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+
+    pub fn vkiln(&self, line: &str) -> Run {
+        finish(command(&Vec::from_iter(line.split(' '))).current_dir(self.0.path()))
+    }
+
+    pub fn floats(&self, name: &str) -> (Vec<u64>, Vec<f32>) {
+        let file = npyz::NpyFile::new(fs::File::open(self.path(name)).unwrap()).unwrap();
+        (file.shape().to_vec(), file.into_vec().unwrap())
+    }
+
+    pub fn list(&self, name: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(name)).unwrap();
+        let mut names =
+            Vec::from_iter(entries.map(|e| e.unwrap().file_name().into_string().unwrap()));
+        names.sort();
+        names
+    }
+}
+
+/// `order` is Python's word for whether it is Fortran's.
+pub fn npy(version: u8, dtype: &str, order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    let header = format!("{{'descr': '{dtype}', 'fortran_order': {order}, 'shape': {shape}, }}\n");
+    let len = (header.len() as u32).to_le_bytes();
+    let len = &len[..if version == 1 { 2 } else { 4 }];
+    [b"\x93NUMPY", &[version, 0][..], len, header.as_bytes(), data].concat()
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, words: &[&str]) {
+    assert!(words.iter().all(|word| text.contains(word)), "{words:?} are not all in:\n{text}");
+}
