@@ -8,7 +8,9 @@ mod failure;
 mod file;
 mod filter;
 mod info;
+mod jpeg;
 mod npy;
+mod picture;
 mod profiling;
 mod selftest;
 
@@ -52,6 +54,8 @@ enum Command {
     Inspect(engine::inspect::Arguments),
     /// Run folders of ONNX test cases, and compare the results
     Check(engine::check::Arguments),
+    /// Encode images as JPEG
+    Jpeg(jpeg::Arguments),
 }
 
 /// The adapter that `--device` names. It is looked up late, so that wrong usage shows without one.
@@ -79,6 +83,7 @@ fn main() -> ExitCode {
         Command::Build(arguments) => engine::build::run(&arguments, &device),
         Command::Inspect(arguments) => engine::inspect::run(&arguments),
         Command::Check(arguments) => engine::check::run(&arguments, &device),
+        Command::Jpeg(arguments) => jpeg::run(&arguments, &device),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

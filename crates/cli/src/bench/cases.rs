@@ -5,6 +5,7 @@ use std::path::Path;
 use vkiln::{Buffer, Context, DType, Graph, PinnedBuffer, Result, Tensor};
 
 use super::data::{Random, error_by_row, relative_error, sampled_rows};
+use super::photos;
 use super::shapes::{self, Shape};
 use super::timing::{Pace, Timing, time};
 
@@ -19,6 +20,7 @@ const EXACT: f64 = 0.0;
 pub const F32: f64 = 1e-4;
 pub const F16: f64 = 5e-3;
 const F16_NETWORK: f64 = 3e-2;
+const JPEG: f64 = 1e-1;
 
 pub struct Case {
     pub name: String,
@@ -43,6 +45,11 @@ fn described(name: &str, shape: Shape, pace: Pace) -> Case {
 /// The cases that have targets.
 pub fn usual() -> Vec<Case> {
     let shaped = |name, line| described(name, Shape(line), Pace::THOROUGH);
+    let jpeg = |name, shape| {
+        case(name, JPEG, move |context: &Context, sizes: &Sizes| {
+            photos::encode(context, sizes, shape)
+        })
+    };
     vec![
         case("dispatch-chain", F32, |context: &Context, sizes: &Sizes| chain(context, sizes.chain)),
         case("dispatch-replay", F32, |context: &Context, sizes: &Sizes| {
@@ -62,6 +69,9 @@ pub fn usual() -> Vec<Case> {
         shaped("matmul-f32", "matmul f32 nt 1x4096x4096x4096"),
         shaped("conv-f16", "conv f16 nhwc 64x128x28x128x3x1"),
         shaped("attention-f16", "attention f16 full 8x16x16x2048x2048x64"),
+        jpeg("jpeg-224", [256, 224, 224]),
+        jpeg("jpeg-1080p", [32, 1080, 1920]),
+        jpeg("jpeg-4k", [8, 2160, 3840]),
     ]
 }
 
@@ -90,11 +100,19 @@ pub struct Sizes {
     matrix: [usize; 2],
     /// What the sizes of a described shape are cut to.
     pub longest_axis: usize,
+    /// What the count, height and width of a batch of photos are cut to.
+    pub photos: [usize; 3],
 }
 
 impl Sizes {
-    pub const FULL: Self = Self { chain: 2000, matrix: [32_768, 4096], longest_axis: usize::MAX };
-    pub const SHRUNK: Self = Self { chain: 200, matrix: [64, 4096], longest_axis: 16 };
+    pub const FULL: Self = Self {
+        chain: 2000,
+        matrix: [32_768, 4096],
+        longest_axis: usize::MAX,
+        photos: [usize::MAX; 3],
+    };
+    pub const SHRUNK: Self =
+        Self { chain: 200, matrix: [64, 4096], longest_axis: 16, photos: [2, 224, 224] };
 
     fn elements(&self) -> usize {
         self.matrix[0] * self.matrix[1]
@@ -109,6 +127,7 @@ impl Sizes {
 /// What one launch gets done.
 pub enum Rate {
     None,
+    Images,
     Bytes(u64),
     Flops(u64),
 }

@@ -3,6 +3,7 @@
 mod cases;
 mod data;
 mod models;
+mod photos;
 mod shapes;
 mod timing;
 
@@ -126,7 +127,7 @@ fn to_json(Measurement { timing, error, .. }: &Measurement, shrunk: bool) -> Val
 }
 
 fn columns(width: usize, [name, time, rate, error, allocations]: [&str; 5]) -> String {
-    format!("{name:<width$}{time:>13}{rate:>16}{error:>10}{allocations:>13}")
+    format!("{name:<width$}{time:>13}{rate:>18}{error:>10}{allocations:>13}")
 }
 
 fn to_text(width: usize, name: &str, Measurement { timing, rate, error }: &Measurement) -> String {
@@ -137,6 +138,7 @@ fn to_text(width: usize, name: &str, Measurement { timing, rate, error }: &Measu
     let giga = |count: u64| count as f64 / timing.seconds / 1e9;
     let rate = match *rate {
         Rate::None => String::new(),
+        Rate::Images => format!("{:.0} images/s", 1.0 / timing.seconds),
         Rate::Bytes(bytes) => format!("{:.1} GB/s", giga(bytes)),
         Rate::Flops(flops) if giga(flops) < 1e3 => format!("{:.1} GFLOP/s", giga(flops)),
         Rate::Flops(flops) => format!("{:.1} TFLOP/s", giga(flops) / 1e3),

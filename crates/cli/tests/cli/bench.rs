@@ -43,3 +43,18 @@ fn profile_and_trace_leave_stdout_to_the_json() {
     assert!(adds.iter().any(|add| add["dur"].as_f64().unwrap() > 0.0));
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1, "a temporary file is left");
 }
+
+#[test]
+fn a_field_s_outputs_and_gradients_are_checked() {
+    let report = vkiln(&["bench", "field-train-2d", "--json"]).exits(0).json();
+    let error = report["cases"]["field-train-2d"]["error"].as_f64().unwrap();
+    assert!((1e-5..5e-3).contains(&error), "{report}");
+}
+
+#[test]
+fn a_photo_s_file_is_decoded_and_compared() {
+    let report = vkiln(&["bench", "jpeg-224", "--json"]).exits(0).json();
+    let case = &report["cases"]["jpeg-224"];
+    assert!((1e-3..5e-2).contains(&case["error"].as_f64().unwrap()), "{report}");
+    assert_eq!(case["driver_allocations"], 0, "{report}");
+}

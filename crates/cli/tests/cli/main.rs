@@ -4,6 +4,7 @@ mod bench;
 mod engine;
 mod folder;
 mod info;
+mod jpeg;
 #[path = "../../../../tests/models/onnx.rs"]
 mod onnx;
 mod run;

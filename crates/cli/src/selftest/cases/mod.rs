@@ -16,6 +16,7 @@ mod fourier;
 mod gather;
 mod grid_sample;
 mod in_place;
+mod jpeg;
 mod layout;
 mod matmul;
 mod moments;
@@ -45,6 +46,7 @@ type Family = (&'static str, fn(&mut Table));
 const FAMILIES: &[Family] = &[
     ("matmul", matmul::cases),
     ("attention", attention::cases),
+    ("jpeg", jpeg::cases),
     ("epilogue", epilogue::cases),
     ("weights", weights::cases),
     ("conv", conv::cases),

@@ -1,0 +1,206 @@
+//! `vkiln jpeg`: decodes image files on all cores, and encodes them on the device in batches.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use image::DynamicImage;
+use vkiln::jpeg::{Options, Subsampling, encode_jpegs_to_vec};
+use vkiln::{Context, Error, Tensor};
+
+use crate::console::{self, note, print};
+use crate::failure::{Failure, Result};
+use crate::{DeviceChoice, file, picture, profiling};
+
+/// A batch ends at either.
+const BATCH_FILES: usize = 256;
+const BATCH_BYTES: usize = 256 << 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// PNG, JPEG or PPM files. What is transparent becomes white
+    #[arg(required = true, value_name = "IMAGE")]
+    images: Vec<PathBuf>,
+    /// The folder for the files, each named STEM.jpg. It is made if it is missing
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// From 1 to 100
+    #[arg(long, default_value_t = 75, value_parser = clap::value_parser!(u32).range(1..=100))]
+    quality: u32,
+    /// How many pixels share a colour: 1, 2 or 4
+    #[arg(long, default_value = "444")]
+    subsampling: Sampling,
+    /// Fit Huffman tables to each image, for a smaller file with the same pixels
+    #[arg(long)]
+    optimize: bool,
+    #[command(flatten)]
+    profiling: profiling::Options,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Sampling {
+    #[value(name = "444")]
+    Full,
+    #[value(name = "422")]
+    Half,
+    #[value(name = "420")]
+    Quarter,
+}
+
+impl Arguments {
+    fn options(&self) -> Options {
+        let subsampling = match self.subsampling {
+            Sampling::Full => Subsampling::Yuv444,
+            Sampling::Half => Subsampling::Yuv422,
+            Sampling::Quarter => Subsampling::Yuv420,
+        };
+        let options = Options::default().quality(self.quality).subsampling(subsampling);
+        options.optimize(self.optimize).channels_last(true)
+    }
+}
+
+/// The output folder, and the files that must not be replaced.
+struct Outputs<'a> {
+    folder: &'a Path,
+    /// Canonical paths and what each file is, by [`without_case`]. On Linux, a file system that
+    /// ignores case has a canonical path for each spelling.
+    kept: HashMap<String, Vec<(PathBuf, String)>>,
+}
+
+fn without_case(path: &Path) -> String {
+    path.to_string_lossy().to_lowercase()
+}
+
+impl<'a> Outputs<'a> {
+    fn new(Arguments { images, output, .. }: &'a Arguments) -> Result<Self> {
+        std::fs::create_dir_all(output).map_err(|e| Failure::cannot("write to", output, e))?;
+        tempfile::tempfile_in(output).map_err(|e| Failure::cannot("write to", output, e))?;
+        let mut outputs = Self { folder: output, kept: HashMap::new() };
+        images.iter().for_each(|path| outputs.keep(path, "an input".into()));
+        Ok(outputs)
+    }
+
+    fn keep(&mut self, path: &Path, owner: String) {
+        if let Ok(path) = path.canonicalize() {
+            self.kept.entry(without_case(&path)).or_default().push((path, owner));
+        }
+    }
+
+    fn owner(&self, path: &Path) -> Option<&str> {
+        let path = path.canonicalize().ok()?;
+        // Opening a pipe to compare it would block.
+        let is_same = |kept: &Path| match kept.is_file() && path.is_file() {
+            true => same_file::is_same_file(kept, &path).unwrap_or(true),
+            false => kept == path,
+        };
+        let alike = self.kept.get(&without_case(&path))?;
+        alike.iter().find(|(kept, _)| is_same(kept)).map(|(_, owner)| &owner[..])
+    }
+
+    fn write(&mut self, input: &Path, bytes: &[u8]) -> Result<()> {
+        let mut name = input.file_stem().unwrap_or_default().to_owned();
+        name.push(".jpg");
+        let path = self.folder.join(name);
+        if let Some(owner) = self.owner(&path) {
+            let reason = format!("that would overwrite {}, which is {owner}", path.display());
+            return Err(Failure::cannot("encode", input, reason));
+        }
+        file::write(&path, |file| file.write_all(bytes))?;
+        self.keep(&path, format!("the output of {}", input.display()));
+        Ok(())
+    }
+}
+
+/// Decodes as many of the first `paths` as make a batch.
+fn read_batch(paths: &[PathBuf]) -> Vec<Result<DynamicImage>> {
+    let paths = &paths[..paths.len().min(BATCH_FILES)];
+    let (next, bytes) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let read_some = || {
+        let claim = || (bytes.load(Relaxed) < BATCH_BYTES).then(|| next.fetch_add(1, Relaxed));
+        let read = |index: usize| {
+            let picture = picture::read(paths.get(index)?);
+            bytes.fetch_add(picture.as_ref().map_or(0, |one| one.as_bytes().len()), Relaxed);
+            Some((index, picture))
+        };
+        Vec::from_iter(std::iter::from_fn(claim).map_while(read))
+    };
+    let threads = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let mut all = std::thread::scope(|scope| {
+        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, read_some).ok();
+        let others = Vec::from_iter((1..threads.min(paths.len())).map_while(spawn));
+        let mut all = read_some();
+        for other in others {
+            all.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        all
+    });
+    all.sort_by_key(|(index, _)| *index);
+    all.into_iter().map(|(_, picture)| picture).collect()
+}
+
+fn encode(
+    context: &Context,
+    pictures: &[&DynamicImage],
+    options: &Options,
+) -> vkiln::Result<Vec<Vec<u8>>> {
+    let upload = |picture: &&DynamicImage| {
+        let shape = [picture.height(), picture.width(), picture.color().channel_count().into()];
+        Tensor::from_slice(context, picture.as_bytes(), shape.map(|size| size as usize))
+    };
+    encode_jpegs_to_vec(&pictures.iter().map(upload).collect::<vkiln::Result<Vec<_>>>()?, options)
+}
+
+/// Returns how many files were written, and their bytes.
+fn convert(context: &Context, arguments: &Arguments, outputs: &mut Outputs) -> Result<[usize; 2]> {
+    let (options, mut paths) = (arguments.options(), &arguments.images[..]);
+    let (bar, [mut count, mut bytes]) = (console::progress(paths.len()), [0, 0]);
+    while !paths.is_empty() {
+        let pictures = read_batch(paths);
+        let batch = paths.split_off(..pictures.len()).unwrap_or_default();
+        // If one image spoils the batch, each is tried alone.
+        let together = encode(context, &Vec::from_iter(pictures.iter().flatten()), &options);
+        let mut files = together.unwrap_or_default().into_iter();
+        for (path, picture) in batch.iter().zip(pictures) {
+            let file = picture.map(|picture| match files.next() {
+                Some(file) => Ok(file),
+                None => encode(context, &[&picture], &options).map(|files| files.concat()),
+            });
+            let written = match file {
+                Ok(Ok(file)) => outputs.write(path, &file).map(|()| file.len()),
+                Ok(Err(lost @ Error::DeviceLost { .. })) => return Err(lost.into()),
+                Ok(Err(error)) => Err(Failure::cannot("encode", path, error)),
+                Err(failure) => Err(failure),
+            };
+            match written {
+                Ok(len) => [count, bytes] = [count + 1, bytes + len],
+                Err(failure) => {
+                    bar.suspend(|| note(format_args!("error: {}", failure.into_message())));
+                }
+            }
+            bar.inc(1);
+        }
+    }
+    Ok([count, bytes])
+}
+
+pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
+    let Arguments { images, output, profiling, .. } = arguments;
+    let context = Context::global(&device.adapter()?)?;
+    let mut outputs = Outputs::new(arguments)?;
+    file::check_outputs(&Vec::from_iter(images), &Vec::from_iter(&profiling.trace))?;
+    if let Some(trace) = profiling.trace.as_ref().filter(|path| has_jpg_name(path)) {
+        let reason = format!("the trace is JSON, and {} names an image", trace.display());
+        return Err(Failure::Usage(reason));
+    }
+    let [count, bytes] =
+        profiling.around(&context, "jpeg", || convert(&context, arguments, &mut outputs))?;
+    let (total, folder) = (images.len(), output.display());
+    print(format_args!("{count} of {total} images written to {folder}, {bytes} bytes"))?;
+    if count == total { Ok(()) } else { Err(Failure::Silent) }
+}
+
+fn has_jpg_name(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end.eq_ignore_ascii_case("jpg"))
+}

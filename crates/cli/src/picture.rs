@@ -1,0 +1,84 @@
+//! Image files as people have them.
+
+use std::io::Cursor;
+use std::path::Path;
+
+use image::{DynamicImage, GrayImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+
+use crate::failure::{Failure, Result};
+
+/// A header may claim any size, so decoders get no more memory than this.
+const MAX_BYTES: u64 = 4 << 30;
+
+/// Reads a PNG, JPEG or PPM file, whatever its name ends in, as upright grey or RGB bytes.
+/// What is transparent is laid over white.
+pub fn read(path: &Path) -> Result<DynamicImage> {
+    decode(path).map(opaque_bytes).map_err(|error| Failure::cannot("read", path, error))
+}
+
+fn decode(path: &Path) -> Result<DynamicImage, Box<dyn std::error::Error>> {
+    // A device or a pipe might never end.
+    if !path.metadata()?.is_file() {
+        return Err("it is not a plain file".into());
+    }
+    let format = ImageReader::new(std::io::BufReader::new(std::fs::File::open(path)?))
+        .with_guessed_format()?
+        .format()
+        .ok_or("it is not a PNG, JPEG or PPM image")?;
+    let bytes = std::fs::read(path)?;
+    // The decoder would paint the missing part grey.
+    if format == ImageFormat::Jpeg && jpeg_is_cut_short(&bytes) {
+        return Err("the file ends before its image does".into());
+    }
+    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+    let mut limits = Limits::default();
+    limits.max_alloc = Some(MAX_BYTES);
+    reader.limits(limits.clone());
+    let mut decoder = reader.into_decoder()?;
+    limits.reserve(decoder.total_bytes())?;
+    let orientation = decoder.orientation()?;
+    let mut picture = DynamicImage::from_decoder(decoder)?;
+    picture.apply_orientation(orientation);
+    match picture.width().min(picture.height()) {
+        0 => Err("it has no pixels".into()),
+        _ => Ok(picture),
+    }
+}
+
+/// Whether no end marker follows the headers, which may hold a thumbnail with one of its own.
+fn jpeg_is_cut_short(file: &[u8]) -> bool {
+    let mut rest = file.get(2..).unwrap_or_default();
+    loop {
+        let skipped = match *rest {
+            [] | [0xff, 0xda, ..] => break,
+            [0xff, 0xc0..=0xcf | 0xdb..=0xfe, high, low, ..] => {
+                2 + usize::from(u16::from_be_bytes([high, low]))
+            }
+            // Decoders pass over padding between the headers.
+            _ => 1,
+        };
+        rest = rest.get(skipped..).unwrap_or_default();
+    }
+    !rest.windows(2).any(|pair| pair == [0xff, 0xd9])
+}
+
+fn opaque_bytes(picture: DynamicImage) -> DynamicImage {
+    let over_white = |value: u8, alpha: u8| {
+        255 - ((u32::from(255 - value) * u32::from(alpha) + 127) / 255) as u8
+    };
+    let (width, height) = (picture.width(), picture.height());
+    match (picture.color().has_color(), picture.color().has_alpha()) {
+        (false, false) => picture.into_luma8().into(),
+        (true, false) => picture.into_rgb8().into(),
+        (false, true) => {
+            let pixels = picture.into_luma_alpha8();
+            let blend = |[grey, alpha]: [u8; 2]| [over_white(grey, alpha)];
+            GrayImage::from_fn(width, height, |x, y| blend(pixels[(x, y)].0).into()).into()
+        }
+        (true, true) => {
+            let pixels = picture.into_rgba8();
+            let blend = |[r, g, b, alpha]: [u8; 4]| [r, g, b].map(|value| over_white(value, alpha));
+            RgbImage::from_fn(width, height, |x, y| blend(pixels[(x, y)].0).into()).into()
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! Launches the kernels for as many images as are coded at once.
+//!
+//! The first kernels code the images into scratch memory, and work out how long each file is. Once
+//! the host has read that, the last two write the files into memory of just their size.
+
+use std::ops::Range;
+
+use super::header::{self, Header};
+use super::huffman::{self, SET_WORDS};
+use super::picture::Descriptor;
+use super::{NAME, Options};
+use crate::runtime::kernels::{self, codes};
+use crate::runtime::{Arg, Grid};
+use crate::{Context, DType, Error, Readback, Result, Tensor};
+
+/// The time of one segment in the coding kernel and in the others, in multiply-adds.
+const CODING_WORK: u64 = 4000 * codes::JPEG_SEGMENT_BLOCKS as u64;
+const STUFFING_WORK: u64 = CODING_WORK / 8;
+/// The most scratch memory of a part with several images. That is about a millisecond of a large
+/// card, so larger parts would gain little.
+pub(super) const MAX_SCRATCH: u64 = 1 << 30;
+const LOCAL_SIZE: u32 = 128;
+const STUFFING_LOCAL_SIZE: u32 = 32;
+
+/// The device memory that an image takes while it is coded.
+pub(super) fn scratch_bytes(picture: &Descriptor) -> u64 {
+    4 * (u64::from(picture.segments * codes::JPEG_SEGMENT_WORDS) + SET_WORDS as u64)
+}
+
+/// Images that are coded, and whose lengths are on their way.
+pub(super) struct Coded {
+    part: Part,
+    lengths: Readback<u32>,
+}
+
+/// Files side by side.
+pub(super) struct Files {
+    pub bytes: Tensor,
+    /// Where each starts, and where the last ends.
+    starts: Vec<u32>,
+}
+
+impl Files {
+    pub fn places(&self) -> impl Iterator<Item = Range<usize>> {
+        self.starts.windows(2).map(|pair| pair[0] as usize..pair[1] as usize)
+    }
+}
+
+struct Part {
+    count: usize,
+    /// For grey and for colour.
+    headers: [Header; 2],
+    // Views of one upload.
+    pictures: Tensor,
+    reciprocals: Tensor,
+    header_bytes: Tensor,
+    tables: Tensor,
+    bits: Tensor,
+    // A word for each segment.
+    bit_counts: Tensor,
+    bit_offsets: Tensor,
+    byte_offsets: Tensor,
+}
+
+/// Views of `pieces`, which are uploaded together. Each starts at a multiple of 16 bytes.
+fn upload<const N: usize>(context: &Context, pieces: [&[u8]; N]) -> Result<[Tensor; N]> {
+    let mut all = Vec::new();
+    let places = pieces.map(|piece| {
+        all.resize(all.len().next_multiple_of(16), 0);
+        all.extend(piece);
+        all.len() - piece.len()..all.len()
+    });
+    let all = Tensor::from_slice(context, &all, [all.len()])?;
+    Ok(places.map(|place| all.stepped(0, place, 1)))
+}
+
+impl Coded {
+    pub fn start(images: &[Tensor], pictures: &[Descriptor], options: &Options) -> Result<Self> {
+        let part = Part::new(images[0].context(), pictures.to_vec(), options)?;
+        let (context, segments) = (part.context(), part.bit_counts.len());
+        let byte_counts = Tensor::allocate(NAME, context, &[segments], DType::U32)?;
+        let lengths = Tensor::allocate(NAME, context, &[part.count], DType::U32)?;
+        if options.optimize {
+            part.code(images, options, true)?;
+            // An invocation has two symbols.
+            let grid =
+                Grid::of_workgroups("jpeg_tables", [4 * part.count, 1, 1], codes::JPEG_SYMBOLS / 2);
+            kernels::JpegTables { tables: part.tables.output() }
+                .launch(context, grid.with_work(16 * CODING_WORK * part.count as u64))?;
+        }
+        part.code(images, options, false)?;
+        part.find_offsets(&part.bit_counts, &part.bit_offsets, None)?;
+        part.stuff(&byte_counts, None)?;
+        part.find_offsets(&byte_counts, &part.byte_offsets, Some(&lengths))?;
+        Ok(Self { lengths: lengths.to_vec_async()?, part })
+    }
+
+    /// Waits for the lengths. The first image has the index `first` in its batch.
+    pub fn finish(self, first: usize) -> Result<Files> {
+        let (Self { part, lengths }, mut starts) = (self, vec![0]);
+        for (index, len) in lengths.synchronize()?.into_iter().enumerate() {
+            starts.push(starts[index] + len);
+            if starts[index + 1] >= codes::JPEG_TOO_LONG {
+                let reason = format!(
+                    "image {}: its file would pass a tensor's limit of 2 GiB; lower the quality",
+                    first + index
+                );
+                return Err(Error::unsupported(NAME, reason));
+            }
+        }
+        let bytes =
+            Tensor::allocate(NAME, part.context(), &[starts[part.count] as usize], DType::U8)?;
+        let on_device = Tensor::from_slice(part.context(), &starts, [starts.len()])?;
+        part.stuff(&bytes, Some(&on_device))?;
+        part.frame(&bytes, &on_device)?;
+        Ok(Files { bytes, starts })
+    }
+}
+
+impl Part {
+    fn new(context: &Context, mut pictures: Vec<Descriptor>, options: &Options) -> Result<Self> {
+        let (count, mut segments) = (pictures.len(), 0);
+        for (index, picture) in pictures.iter_mut().enumerate() {
+            picture.first_segment = segments;
+            picture.tables = if options.optimize { (index * SET_WORDS) as u32 } else { 0 };
+            segments += picture.segments;
+        }
+        let words = |count: u32| Tensor::allocate(NAME, context, &[count as usize], DType::U32);
+        // A power of two if there is room, so that batches of many sizes leave few blocks in the cache.
+        let needed = segments * codes::JPEG_SEGMENT_WORDS;
+        let rounded = needed.next_power_of_two().min(MAX_SCRATCH as u32 / 4).max(needed);
+        let bits = words(rounded).or_else(|_| words(needed))?;
+        let headers = [1, 3].map(|channels| Header::new(options, channels));
+        let [pictures, reciprocals, header_bytes, standard] = upload(
+            context,
+            [
+                bytemuck::cast_slice(&pictures),
+                bytemuck::cast_slice(&Vec::from_iter(header::reciprocals(options.quality))),
+                &[&headers[0].bytes[..], &headers[1].bytes].concat(),
+                bytemuck::cast_slice(&huffman::STANDARD),
+            ],
+        )?;
+        let tables = match options.optimize {
+            true => Tensor::zeros(context, [count, SET_WORDS], DType::U32)?,
+            false => standard,
+        };
+        let (bit_counts, bit_offsets, byte_offsets) =
+            (words(segments)?, words(segments)?, words(segments)?);
+        Ok(Self {
+            count,
+            headers,
+            pictures,
+            reciprocals,
+            header_bytes,
+            tables,
+            bits,
+            bit_counts,
+            bit_offsets,
+            byte_offsets,
+        })
+    }
+
+    fn context(&self) -> &Context {
+        self.bits.context()
+    }
+
+    fn by_segment(&self, name: &'static str, local_size: u32, work: u64) -> Grid {
+        let segments = self.bit_counts.len();
+        Grid::of_workgroups(name, [segments, 1, 1], local_size).with_work(work * segments as u64)
+    }
+
+    fn by_picture(&self, name: &'static str) -> Grid {
+        Grid::of_workgroups(name, [self.count, 1, 1], LOCAL_SIZE)
+            .with_work(STUFFING_WORK * self.count as u64)
+    }
+
+    fn of_headers(&self, number: fn(&Header) -> u32) -> [u32; 2] {
+        self.headers.each_ref().map(number)
+    }
+
+    fn code(&self, images: &[Tensor], options: &Options, counts: bool) -> Result<()> {
+        let [across, down] = options.subsampling.lumas();
+        let name = if counts { "jpeg_count" } else { "jpeg_code" };
+        let pixels = Vec::from_iter(images.iter().map(Tensor::span));
+        kernels::JpegCode {
+            across,
+            down,
+            counts,
+            pictures: Arg::Table { span: &self.pictures.span(), reads: &pixels },
+            reciprocals: self.reciprocals.input(),
+            tables: self.tables.input(),
+            target: if counts { &self.tables } else { &self.bits }.output(),
+            bit_counts: self.bit_counts.output(),
+            picture_count: self.count as u32,
+        }
+        .launch(self.context(), self.by_segment(name, codes::JPEG_SEGMENT_BLOCKS, CODING_WORK))
+    }
+
+    /// From counts of bits, or from counts of bytes if there are `lengths` to write.
+    fn find_offsets(
+        &self,
+        counts: &Tensor,
+        offsets: &Tensor,
+        lengths: Option<&Tensor>,
+    ) -> Result<()> {
+        kernels::JpegOffsets {
+            of_bytes: lengths.is_some(),
+            pictures: self.pictures.input(),
+            tables: self.tables.input(),
+            counts: counts.input(),
+            offsets: offsets.output(),
+            lengths: lengths.map_or(Arg::Unused, Tensor::output),
+            header_bytes: self.of_headers(|header| header.bytes.len() as u32),
+        }
+        .launch(self.context(), self.by_picture("jpeg_offsets"))
+    }
+
+    /// Counts each segment's bytes, or writes them if the files' `starts` are known.
+    fn stuff(&self, target: &Tensor, starts: Option<&Tensor>) -> Result<()> {
+        let name = if starts.is_some() { "jpeg_stuff" } else { "jpeg_measure" };
+        kernels::JpegStuff {
+            writes: starts.is_some(),
+            pictures: self.pictures.input(),
+            bits: self.bits.input(),
+            bit_counts: self.bit_counts.input(),
+            bit_offsets: self.bit_offsets.input(),
+            byte_offsets: self.byte_offsets.input(),
+            starts: starts.map_or(Arg::Unused, Tensor::input),
+            target: target.output(),
+            picture_count: self.count as u32,
+        }
+        .launch(self.context(), self.by_segment(name, STUFFING_LOCAL_SIZE, STUFFING_WORK))
+    }
+
+    fn frame(&self, files: &Tensor, starts: &Tensor) -> Result<()> {
+        kernels::JpegFrame {
+            pictures: self.pictures.input(),
+            tables: self.tables.input(),
+            headers: self.header_bytes.input(),
+            starts: starts.input(),
+            files: files.output(),
+            header_bytes: self.of_headers(|header| header.bytes.len() as u32),
+            size_places: self.of_headers(|header| header.size_place),
+            table_places: self.of_headers(|header| header.table_place),
+        }
+        .launch(self.context(), self.by_picture("jpeg_frame"))
+    }
+}
