@@ -22,6 +22,7 @@
 //! | Overlap work and wait for it | [`Stream`], [`Event`], [`GpuFuture`], [`Readback`] |
 //! | Record once and replay | [`Graph`] |
 //! | Run an ONNX model | the module `engine` |
+//! | Train and run a neural field | the module `field` |
 //! | Encode images as JPEG | the module `jpeg` |
 //! | Share a device with other Vulkan code | [`interop`] |
 //! | See where time and memory go | [`Context::start_profiling`], [`Context::memory_stats`] |
@@ -30,6 +31,8 @@
 #[cfg(feature = "engine")]
 pub mod engine;
 mod error;
+#[cfg(feature = "field")]
+pub mod field;
 mod file;
 #[cfg(feature = "jpeg")]
 pub mod jpeg;
@@ -64,5 +67,6 @@ pub use vk::{Adapter, AdapterKind, AddressMode, Features, Filter, Format, Limits
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/profiling.md")]
 #[cfg_attr(feature = "engine", doc = include_str!("../docs/engine.md"))]
+#[cfg_attr(feature = "field", doc = include_str!("../docs/fields.md"))]
 #[cfg_attr(feature = "jpeg", doc = include_str!("../docs/jpeg.md"))]
 struct Manual;

@@ -5,6 +5,7 @@ mod bench;
 mod console;
 mod engine;
 mod failure;
+mod field;
 mod file;
 mod filter;
 mod info;
@@ -56,6 +57,9 @@ enum Command {
     Check(engine::check::Arguments),
     /// Encode images as JPEG
     Jpeg(jpeg::Arguments),
+    /// Fit or evaluate a neural field
+    #[command(subcommand)]
+    Field(field::Command),
 }
 
 /// The adapter that `--device` names. It is looked up late, so that wrong usage shows without one.
@@ -84,6 +88,7 @@ fn main() -> ExitCode {
         Command::Inspect(arguments) => engine::inspect::run(&arguments),
         Command::Check(arguments) => engine::check::run(&arguments, &device),
         Command::Jpeg(arguments) => jpeg::run(&arguments, &device),
+        Command::Field(command) => field::run(&command, &device),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

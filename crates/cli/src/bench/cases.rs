@@ -5,9 +5,9 @@ use std::path::Path;
 use vkiln::{Buffer, Context, DType, Graph, PinnedBuffer, Result, Tensor};
 
 use super::data::{Random, error_by_row, relative_error, sampled_rows};
-use super::photos;
 use super::shapes::{self, Shape};
 use super::timing::{Pace, Timing, time};
+use super::{fields, photos};
 
 /// Elements in the add of the dispatch cases.
 const SMALL: usize = 1024;
@@ -45,6 +45,11 @@ fn described(name: &str, shape: Shape, pace: Pace) -> Case {
 /// The cases that have targets.
 pub fn usual() -> Vec<Case> {
     let shaped = |name, line| described(name, Shape(line), Pace::THOROUGH);
+    let field = |name, measure: fn(&Context, &Sizes, usize) -> Result<Measurement>, axes| {
+        case(name, F16_NETWORK, move |context: &Context, sizes: &Sizes| {
+            measure(context, sizes, axes)
+        })
+    };
     let jpeg = |name, shape| {
         case(name, JPEG, move |context: &Context, sizes: &Sizes| {
             photos::encode(context, sizes, shape)
@@ -72,6 +77,10 @@ pub fn usual() -> Vec<Case> {
         jpeg("jpeg-224", [256, 224, 224]),
         jpeg("jpeg-1080p", [32, 1080, 1920]),
         jpeg("jpeg-4k", [8, 2160, 3840]),
+        field("field-train-2d", fields::train, 2),
+        field("field-infer-2d", fields::infer, 2),
+        field("field-train-3d", fields::train, 3),
+        field("field-infer-3d", fields::infer, 3),
     ]
 }
 
@@ -100,6 +109,8 @@ pub struct Sizes {
     matrix: [usize; 2],
     /// What the sizes of a described shape are cut to.
     pub longest_axis: usize,
+    /// The rows of a field's training batch.
+    pub field_rows: usize,
     /// What the count, height and width of a batch of photos are cut to.
     pub photos: [usize; 3],
 }
@@ -109,10 +120,16 @@ impl Sizes {
         chain: 2000,
         matrix: [32_768, 4096],
         longest_axis: usize::MAX,
+        field_rows: 1 << 18,
         photos: [usize::MAX; 3],
     };
-    pub const SHRUNK: Self =
-        Self { chain: 200, matrix: [64, 4096], longest_axis: 16, photos: [2, 224, 224] };
+    pub const SHRUNK: Self = Self {
+        chain: 200,
+        matrix: [64, 4096],
+        longest_axis: 16,
+        field_rows: 256,
+        photos: [2, 224, 224],
+    };
 
     fn elements(&self) -> usize {
         self.matrix[0] * self.matrix[1]

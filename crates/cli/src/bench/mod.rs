@@ -2,6 +2,7 @@
 
 mod cases;
 mod data;
+mod fields;
 mod models;
 mod photos;
 mod shapes;

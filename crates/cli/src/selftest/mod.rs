@@ -19,6 +19,7 @@ use crate::failure::{Failure, Result};
 use crate::filter::Filter;
 use crate::{DeviceChoice, profiling};
 use case::Case;
+pub(crate) use cases::field_outputs;
 use runner::{Report, Runner, Selection};
 use variant::{VARIANTS, Variant};
 

@@ -2,6 +2,7 @@
 
 mod bench;
 mod engine;
+mod field;
 mod folder;
 mod info;
 mod jpeg;

@@ -11,6 +11,7 @@ mod conv;
 mod copy;
 mod epilogue;
 mod expr;
+mod field;
 mod fill;
 mod fourier;
 mod gather;
@@ -38,6 +39,8 @@ mod weights;
 mod wide;
 mod window;
 
+pub(crate) use field::field_outputs;
+
 use super::case::{Case, Table};
 
 type Family = (&'static str, fn(&mut Table));
@@ -46,6 +49,7 @@ type Family = (&'static str, fn(&mut Table));
 const FAMILIES: &[Family] = &[
     ("matmul", matmul::cases),
     ("attention", attention::cases),
+    ("field", field::cases),
     ("jpeg", jpeg::cases),
     ("epilogue", epilogue::cases),
     ("weights", weights::cases),

@@ -1,0 +1,130 @@
+use std::fs;
+
+use crate::folder::{Folder, assert_has, npy};
+
+const SMALL: &str = r#"{
+    "encoding": {"otype": "HashGrid", "n_levels": 2, "base_resolution": 4}, // Coarse.
+    "network": {"n_neurons": 16, "n_hidden_layers": 1},
+    "loss": {"otype": "L2"},
+    "optimizer": {"learning_rate": 0.02}
+}"#;
+
+fn array(shape: &str, items: &[f32]) -> Vec<u8> {
+    npy(1, "<f4", "False", shape, &Vec::from_iter(items.iter().flat_map(|x| x.to_le_bytes())))
+}
+
+/// With small.json, and ramp.png, whose red rises to the right and whose green rises downwards.
+fn with_ramp() -> Folder {
+    let folder = Folder::empty();
+    let ramp = image::RgbImage::from_fn(24, 12, |x, y| [10 * x as u8, 20 * y as u8, 128].into());
+    ramp.save(folder.path("ramp.png")).unwrap();
+    folder.put("small.json", SMALL);
+    folder
+}
+
+#[test]
+fn fit_learns_a_picture_that_its_checkpoint_gives_again() {
+    let folder = with_ramp();
+    let fit = |flags: &str| {
+        let line = format!("field fit ramp.png -o out.png --batch 256 --save kept {flags}");
+        let text = folder.vkiln(&line).exits(0).stdout;
+        text.split("PSNR ").nth(1).unwrap().trim_end_matches(" dB\n").parse::<f64>().unwrap()
+    };
+    let first = fit("--config small.json --steps 20");
+    let second = fit("--resume kept --steps 130");
+    assert!(first + 5.0 < second && second > 30.0, "{first} dB, and then {second}");
+
+    let [ramp, out] =
+        ["ramp.png", "out.png"].map(|name| image::open(folder.path(name)).unwrap().into_rgb8());
+    assert_eq!(ramp.dimensions(), out.dimensions());
+    let squares: f64 =
+        ramp.iter().zip(out.iter()).map(|(a, b)| f64::from(a.abs_diff(*b)).powi(2)).sum();
+    assert!((10.0 * (255.0 * 255.0 * ramp.len() as f64 / squares).log10() - second).abs() < 0.01);
+
+    folder.put("x.npy", array("(1, 2)", &[20.5 / 24.0, 3.5 / 12.0]));
+    folder.vkiln("field eval --checkpoint kept --input x.npy -o y.npy").exits(0);
+    let (shape, colour) = folder.floats("y.npy");
+    assert_eq!(shape, [1, 3]);
+    assert_eq!(Vec::from_iter(colour.iter().map(|c| (c * 255.0).round() as u8)), out[(20, 3)].0);
+}
+
+#[test]
+fn fit_refuses_bad_files_and_overwrites_no_input() {
+    let folder = with_ramp();
+    let original = fs::read(folder.path("ramp.png")).unwrap();
+    folder.put("cut.png", &original[..original.len() / 2]);
+    folder.put("bad.json", r#"{"network": {"activation": "GELU"}}"#);
+    folder.put("solid.json", r#"{"encoding": {"otype": "SphericalHarmonics"}}"#);
+    for (line, status, words) in [
+        ("ramp.png -o ./ramp.png", 2, ["overwrite", "ramp.png"]),
+        ("ramp.png -o out.png --save out.png", 2, ["overwrite", "out.png"]),
+        (
+            "ramp.png -o out.png --config small.json --save small.json",
+            2,
+            ["overwrite", "small.json"],
+        ),
+        ("ramp.png -o out.jpg", 2, ["out.jpg", ".png"]),
+        ("ramp.png -o out.png --batch 0", 2, ["--batch", "zero"]),
+        ("ramp.png -o none/out.png", 1, ["cannot write", "none/out.png"]),
+        ("cut.png -o out.png", 1, ["cannot read", "cut.png"]),
+        ("small.json -o out.png", 1, ["small.json", "not a PNG"]),
+        ("ramp.png -o out.png --config bad.json", 1, ["bad.json", "network.activation"]),
+        ("ramp.png -o out.png --config solid.json", 1, ["solid.json", "n_input_dims"]),
+        ("ramp.png -o out.png --resume small.json", 1, ["small.json", "safetensors"]),
+    ] {
+        folder.vkiln(&format!("field fit {line}")).refuses(status, &words);
+    }
+    assert_eq!(folder.list("."), ["bad.json", "cut.png", "ramp.png", "small.json", "solid.json"]);
+    assert_eq!(fs::read(folder.path("ramp.png")).unwrap(), original);
+}
+
+#[test]
+fn a_fit_that_diverges_fails_and_keeps_the_old_checkpoint() {
+    let folder = with_ramp();
+    folder.put("wild.json", r#"{"optimizer": {"otype": "Adam", "learning_rate": 1e30}}"#);
+    folder.put("kept", "an earlier checkpoint");
+    let line = "field fit ramp.png -o out.png --config wild.json --batch 100 --steps 6 --save kept";
+    let stderr = folder.vkiln(line).exits(1).stderr;
+    assert!(stderr.contains("diverged"), "{stderr}");
+    assert_eq!(fs::read(folder.path("kept")).unwrap(), b"an earlier checkpoint");
+    assert!(!folder.path("out.png").exists());
+}
+
+#[test]
+fn fit_warns_of_other_sizes_and_of_a_run_that_learned_nothing() {
+    let folder = with_ramp();
+    // The logarithm of a negative output is NaN.
+    let config = SMALL.replace("L2", "CrossEntropy");
+    folder.put("odd.json", config.replacen('{', r#"{"n_input_dims": 2, "n_output_dims": 4,"#, 1));
+    let line = "field fit ramp.png -o out.png --config odd.json --batch 256 --steps 3";
+    let stderr = folder.vkiln(line).exits(0).stderr;
+    assert_has(&stderr, &["n_output_dims is ignored", "nothing was learned"]);
+    assert!(!stderr.contains("n_input_dims"), "{stderr}");
+}
+
+#[test]
+fn eval_takes_parameters_in_either_precision() {
+    let folder = Folder::empty();
+    folder.put("linear.json", r#"{"n_input_dims": 2, "n_output_dims": 2, "network": {"n_hidden_layers": 0}, "colour": 1}"#);
+    folder.put("x.npy", array("(2, 2)", &[1.0, 2.0, 3.0, 4.0]));
+    // The first output is the sum of the inputs, and the second is a one of the padding.
+    let weights = Vec::from_iter((0..256).map(|i| f32::from([0, 1, 18].contains(&i))));
+    let halves = weights.iter().flat_map(|&w| vkiln::f16::from_f32(w).to_le_bytes());
+    folder.put("f32.npy", array("(256,)", &weights));
+    folder.put("f16.npy", npy(1, "<f2", "False", "(256,)", &Vec::from_iter(halves)));
+    let eval =
+        |flags: &str| folder.vkiln(&format!("field eval --config linear.json -o y.npy {flags}"));
+    for params in ["f32.npy", "f16.npy"] {
+        let run = eval(&format!("--params {params} --input x.npy")).exits(0);
+        assert_has(&run.stderr, &["\"colour\" is ignored"]);
+        assert_eq!(folder.floats("y.npy"), (vec![2, 2], vec![3.0, 1.0, 7.0, 1.0]));
+    }
+    eval("--params f32.npy --input x.npy --padded").exits(0);
+    assert_eq!(folder.floats("y.npy").0, [2, 16]);
+    folder.put("bare.json", r#"{"network": {}}"#);
+    let bare = folder.vkiln("field eval --config bare.json --input x.npy -o y.npy");
+    bare.refuses(1, &["bare.json", "n_input_dims"]);
+    eval("--input x.npy").refuses(2, &["256 parameters", "--params"]);
+    eval("--params x.npy --input x.npy").refuses(1, &["x.npy", "linear.json", "[256]"]);
+    eval("--params f32.npy --input f32.npy").refuses(1, &["f32.npy", "[rows, 2]"]);
+}

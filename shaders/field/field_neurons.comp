@@ -1,0 +1,35 @@
+#version 460
+// An activation between the matmuls of a network that is not fused. An invocation does one element.
+//
+// With neither adjoint, it gives the value at `sums`. Otherwise it gives the derivative by `sums` of
+// d_values · value + d_tangents · slope · tangents.
+//
+// variant narrow: NARROW
+#include "field/common.glsl"
+#include "field/neuron.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint ELEMENT_TYPE = TYPE_F32;
+layout(constant_id = 2) const uint ACTIVATION = NEURON_NONE;
+layout(constant_id = 3) const bool HAS_VALUES = false;
+layout(constant_id = 4) const bool HAS_TANGENTS = false;
+
+layout(push_constant) uniform Arguments {
+    In sums;
+    In tangents;
+    In d_values;
+    In d_tangents;
+    Out target;
+    uint count;
+};
+
+float own(In from) { return load_float(from, ELEMENT_TYPE, gl_GlobalInvocationID.x); }
+
+void main() {
+    if (gl_GlobalInvocationID.x >= count) return;
+    vec3 f = neuron(ACTIVATION, own(sums));
+    float result = HAS_VALUES || HAS_TANGENTS ? 0.0 : f.x;
+    if (HAS_VALUES) result = own(d_values) * f.y;
+    if (HAS_TANGENTS) result += own(d_tangents) * own(tangents) * f.z;
+    store_float(target, ELEMENT_TYPE, gl_GlobalInvocationID.x, result);
+}

@@ -1,0 +1,34 @@
+#version 460
+// Adds to the gradient what grid_scatter.comp left in `sums`: INTEGERS, or the copies of small levels.
+// An invocation does one parameter (x) of one level (y).
+#include "field/common.glsl"
+#include "field/fixed_point.glsl"
+#include "field/level.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const bool INTEGERS = false;
+
+layout(push_constant) uniform Arguments {
+    In levels;
+    In sums;
+    In largest;
+    Out gradient;
+    Out overflow;
+    uint features, precision_bits;
+};
+
+void main() {
+    Level level = load_level(levels, gl_WorkGroupID.y);
+    uint own = gl_GlobalInvocationID.x, size = level.entries * features, at = level.first_entry * features + own;
+    if (own >= size || (!INTEGERS && level.copies == 1)) return;
+    float sum = 0.0;
+    if (INTEGERS) {
+        uint most = largest.words[gl_WorkGroupID.y];
+        sum = most >= INFINITY_BITS ? NAN : from_units(InPairs(uvec2(sums)).items[at], unit_exponent(most, precision_bits));
+    } else for (uint copy = 0; copy < level.copies; copy += 2) {
+        uint first = level.first_copy * features + copy * size + own;
+        sum += load_float(sums, TYPE_F32, first) + load_float(sums, TYPE_F32, first + size);
+    }
+    gradient.words[at] = floatBitsToUint(uintBitsToFloat(gradient.words[at]) + sum);
+    if (!is_finite(sum)) atomicMax(overflow.words[0], 1);
+}

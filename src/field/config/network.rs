@@ -1,0 +1,95 @@
+//! The settings of a network.
+
+use serde_json::Value;
+
+use super::declare::{names, settings};
+use super::json::{Object, Setting, object, parse};
+use crate::{DType, Result};
+
+names! {
+    /// The function that follows a layer.
+    pub enum Activation {
+        /// `x`.
+        None = "None" => NEURON_NONE,
+        /// `max(x, 0)`.
+        Relu = "ReLU" => NEURON_RELU,
+        /// `x`, times 0.01 where it is negative.
+        LeakyRelu = "LeakyReLU" => NEURON_LEAKY_RELU,
+        /// `exp(x)`.
+        Exponential = "Exponential" => NEURON_EXPONENTIAL,
+        /// `sin(x)`.
+        Sine = "Sine" => NEURON_SINE,
+        /// `1 / (1 + exp(−x))`.
+        Sigmoid = "Sigmoid" => NEURON_SIGMOID,
+        /// `x * sigmoid(x)`.
+        Silu = "SiLU" => NEURON_SILU,
+        /// The hyperbolic tangent.
+        Tanh = "Tanh" => NEURON_TANH,
+        /// `ln(1 + exp(10x)) / 10`.
+        Softplus = "Softplus" => NEURON_SOFTPLUS,
+        /// `(10x + √(100x² + 4)) / 20`.
+        Squareplus = "Squareplus" => NEURON_SQUAREPLUS,
+    }
+}
+
+names! {
+    pub(in crate::field) enum Otype {
+        FullyFused = "FullyFusedMLP" | "MegakernelMLP",
+        Cutlass = "CutlassMLP" | "MLP",
+    }
+}
+
+settings! {
+    /// A perceptron of equally wide layers, without biases.
+    pub struct Network {
+        /// The width of the hidden layers. The default is 128.
+        n_neurons: u32 = 128, where |n| (1..=16_384).contains(&n), "from 1 to 16384";
+        /// The default is 5.
+        n_hidden_layers: u32 = 5, where |n| n <= 256, "from 0 to 256";
+        /// That of the hidden layers. The default is `Relu`.
+        activation: Activation = Activation::Relu;
+        /// The default is `None`.
+        output_activation: Activation = Activation::None;
+        /// `F16` or `F32`, for the parameters and the outputs. The default is the device's
+        /// [preferred](crate::field::preferred_precision) one.
+        precision: Option<DType> = None;
+    }
+    // Only a name: either is fused wherever it can be.
+    also otype: Otype = Otype::Cutlass;
+}
+
+impl Setting for DType {
+    fn allowed() -> String {
+        "f16 or f32".into()
+    }
+
+    fn read(value: &Value) -> Option<Self> {
+        let text = value.as_str()?;
+        [Self::F16, Self::F32]
+            .into_iter()
+            .find(|dtype| text.eq_ignore_ascii_case(&dtype.to_string()))
+    }
+
+    fn write(&self) -> Value {
+        self.to_string().into()
+    }
+}
+
+impl Network {
+    /// From the JSON of a network alone.
+    pub fn from_json(text: &str) -> Result<Self> {
+        Object::read("network", &parse(text)?, Self::read)
+    }
+
+    pub(super) fn read(from: &Object) -> Result<Self> {
+        let otype = from.get("otype")?.unwrap_or(Otype::Cutlass);
+        let network = Self { otype, ..Self::default() }.with_keys(from)?;
+        network.check_keys(&from.path).map(|()| network)
+    }
+
+    /// Its name and its four keys.
+    pub(in crate::field) fn json(&self) -> Value {
+        let keys = self.keys().into_iter().filter(|key| key.0 != "precision");
+        object(keys.chain([("otype", self.otype.write())]))
+    }
+}

@@ -1,0 +1,225 @@
+//! Launches a grid's kernels.
+
+use super::levels::Levels;
+use super::{Adjoints, Batch};
+use crate::field::config::{self, HashFunction, Interpolation};
+use crate::field::lines::{aligned, optional, pitch};
+use crate::field::random::Pcg32;
+use crate::field::sums::Sums;
+use crate::ops::{local_size, type_code};
+use crate::runtime::{Arg, Grid, WORK_PER_BYTE, kernels};
+use crate::{Context, DType, Features, Result, Tensor};
+
+/// The seed of the hash `Rng`, and of stochastic interpolation.
+const SEED: u64 = 1337;
+/// An access to a random entry moves this many bytes.
+const SECTOR: u64 = 32;
+/// Copies of small levels pay for their own dispatch from this many rows on.
+const COPYING_ROWS: usize = 4096;
+/// The levels that one invocation walks, which keeps it within lavapipe's loop rounds.
+const MAX_WALKED: u32 = 32;
+
+pub(super) struct GridEncoder {
+    pub settings: config::Grid,
+    axes: usize,
+    levels: Levels,
+    table_of_levels: Tensor,
+    jumps: Option<Tensor>,
+}
+
+/// Fills in the fields that `field/grid.glsl` gives a kernel.
+macro_rules! grid_kernel {
+    ($kernel:ident, $grid:expr, $batch:expr, $features:expr, { $($own:tt)* }) => {
+        kernels::$kernel {
+            axes: $grid.axes as u32,
+            features: $grid.settings.n_features_per_level,
+            blend: $grid.settings.interpolation.code(),
+            hash: $grid.settings.hash.code(),
+            fixed_point: $grid.settings.fixed_point_pos,
+            has_direction: $batch.direction.is_some(),
+            feature_type: type_code($features),
+            points: $batch.points.input(),
+            direction: optional($batch.direction),
+            levels: $grid.table_of_levels.input(),
+            jumps: optional($grid.jumps.as_ref()),
+            rows: $batch.rows() as u32,
+            inputs: $batch.points.shape()[1] as u32,
+            first_axis: $batch.first_axis as u32,
+            $($own)*
+        }
+    };
+}
+
+impl GridEncoder {
+    pub fn new(
+        context: &Context,
+        settings: &config::Grid,
+        axes: usize,
+        levels: Levels,
+    ) -> Result<Self> {
+        let upload = |words: Vec<u32>| Tensor::from_slice(context, &words, [words.len()]);
+        let draws = settings.hash == HashFunction::Rng || settings.stochastic_interpolation;
+        let jumps = draws.then(|| upload(Pcg32::new(SEED).jump_table())).transpose()?;
+        let table_of_levels = upload(levels.words())?;
+        Ok(Self { settings: settings.clone(), axes, levels, table_of_levels, jumps })
+    }
+
+    pub fn features(&self) -> usize {
+        self.settings.n_features_per_level as usize
+    }
+
+    pub fn n_params(&self) -> usize {
+        self.levels.entries as usize * self.features()
+    }
+
+    /// Uniform within ±1e-4, in the order in which tiny-cuda-nn's threads draw.
+    pub fn initialise(&self, generator: &mut Pcg32, params: &mut [f32]) {
+        let (threads, mut own) =
+            (params.len().div_ceil(4).next_multiple_of(128), generator.clone());
+        for draw in 0..4 * threads {
+            let value = own.uniform().mul_add(2e-4, -1e-4);
+            params
+                .get_mut(draw / 4 + draw % 4 * threads)
+                .into_iter()
+                .for_each(|param| *param = value);
+        }
+        generator.skip(params.len());
+    }
+
+    /// The corners of a cell along one axis.
+    fn sides(&self) -> usize {
+        if self.settings.interpolation == Interpolation::Nearest { 1 } else { 2 }
+    }
+
+    /// `team` invocations for each row, by `height`, which reach every corner of `levels` levels.
+    fn grid(&self, name: &'static str, batch: &Batch, [team, height, levels]: [usize; 3]) -> Grid {
+        let (rows, threads) = (batch.rows(), local_size(batch.context()));
+        let accesses = rows as u64 * (levels * self.sides().pow(self.axes as u32)) as u64;
+        Grid::of_workgroups(name, [rows.div_ceil(threads as usize / team), height, 1], threads)
+            .with_work(accesses * SECTOR * WORK_PER_BYTE)
+    }
+
+    pub fn encode(&self, batch: &Batch, target: &Tensor) -> Result<()> {
+        let (context, table, count) =
+            (batch.context(), aligned(&batch.params)?, self.levels.all.len());
+        let shuffles = Features::SUBGROUPS
+            | Features::FULL_SUBGROUPS
+            | Features::STORAGE_8
+            | Features::STORAGE_16;
+        let pairs = self.sides() == 2
+            && context.features().contains(shuffles)
+            && context.limits().subgroup_size > 1;
+        let together = if count % 2 == 0 { 2 } else { 1 };
+        let grid =
+            self.grid("grid_encode", batch, [1 + usize::from(pairs), count / together, count]);
+        grid_kernel!(GridEncode, self, batch, target.dtype(), {
+            table_type: type_code(table.dtype()),
+            together: together as u32,
+            pairs,
+            table: table.input(),
+            target: target.output(),
+            pitch: pitch(Some(target)),
+        })
+        .launch(context, grid)
+    }
+
+    pub fn add_input_gradient(
+        &self,
+        batch: &Batch,
+        adjoints: &Adjoints,
+        target: &Tensor,
+    ) -> Result<()> {
+        if self.sides() == 1 {
+            return Ok(());
+        }
+        let (table, all) = (aligned(&batch.params)?, self.settings.n_levels);
+        (0..all).step_by(MAX_WALKED as usize).try_for_each(|first| {
+            let count = MAX_WALKED.min(all - first);
+            grid_kernel!(GridInputGradient, self, batch, adjoints.dtype(), {
+                table_type: type_code(table.dtype()),
+                has_values: adjoints.values.is_some(),
+                table: table.input(),
+                d_values: optional(adjoints.values.as_ref()),
+                d_tangents: optional(adjoints.tangents.as_ref()),
+                target: target.output(),
+                first,
+                count,
+                pitches: adjoints.pitches(),
+            })
+            .launch(
+                batch.context(),
+                self.grid("grid_input_gradient", batch, [1, 1, count as usize]),
+            )
+        })
+    }
+
+    pub fn add_table_gradient(&self, batch: &Batch, adjoints: &Adjoints, to: &Sums) -> Result<()> {
+        let (context, count) = (batch.context(), self.levels.all.len());
+        let atomic =
+            !self.settings.reproducible && context.features().contains(Features::ATOMIC_ADD_F32);
+        // All terms may meet in one entry, and their sum has to fit 63 bits.
+        let precision_bits = 62 - batch.rows().next_power_of_two().ilog2() - self.axes as u32;
+        let scatter = |measures, sums: Option<&Tensor>, largest: &Tensor| {
+            let grid =
+                self.grid("grid_scatter", batch, [self.sides() * self.features(), count, count]);
+            grid_kernel!(GridScatter, self, batch, adjoints.dtype(), {
+                atomic,
+                has_values: adjoints.values.is_some(),
+                stochastic: self.settings.stochastic_interpolation,
+                measures,
+                has_copies: atomic && sums.is_some(),
+                d_values: optional(adjoints.values.as_ref()),
+                d_tangents: optional(adjoints.tangents.as_ref()),
+                gradient: if atomic { to.gradient.output() } else { Arg::Unused },
+                sums: sums.map_or(Arg::Unused, Tensor::output),
+                largest: largest.output(),
+                precision_bits,
+                pitches: adjoints.pitches(),
+            })
+            .launch(context, grid)
+        };
+        if !atomic {
+            let sums = Tensor::zeros(context, [self.n_params()], DType::I64)?;
+            let largest = Tensor::zeros(context, [count], DType::U32)?;
+            scatter(true, None, &largest)?;
+            scatter(false, Some(&sums), &largest)?;
+            return self.add_sums(&sums, Some(&largest), precision_bits, to);
+        }
+        if batch.rows() < COPYING_ROWS || self.levels.copied_entries == 0 {
+            return scatter(false, None, &to.overflow);
+        }
+        let copied = self.levels.copied_entries as usize * self.features();
+        let copies = Tensor::zeros(context, [copied], DType::F32)?;
+        scatter(false, Some(&copies), &to.overflow)?;
+        self.add_sums(&copies, None, 0, to)
+    }
+
+    /// Adds integers, which have their levels' `largest` terms, or else copies.
+    fn add_sums(
+        &self,
+        sums: &Tensor,
+        largest: Option<&Tensor>,
+        precision_bits: u32,
+        to: &Sums,
+    ) -> Result<()> {
+        let (context, levels) = (sums.context(), self.levels.all.iter().enumerate());
+        let summed = levels.filter(|(_, level)| largest.is_some() || level.copies > 1);
+        let [entries, count] = summed
+            .fold([0; 2], |most, (index, level)| [most[0].max(level.entries as usize), index + 1]);
+        let grid = Grid {
+            extent: [entries * self.features(), count, 1],
+            ..Grid::linear("grid_sums", 0, local_size(context))
+        };
+        kernels::GridSums {
+            integers: largest.is_some(),
+            levels: self.table_of_levels.input(),
+            sums: sums.input(),
+            largest: optional(largest),
+            gradient: to.gradient.output(),
+            overflow: to.overflow.output(),
+            features: self.settings.n_features_per_level,
+            precision_bits,
+        }
+        .launch(context, grid.with_work(2 * sums.span().len * WORK_PER_BYTE))
+    }
+}

@@ -1,0 +1,275 @@
+//! Launches `network_fused.comp`, and chooses its tile.
+
+use super::{ALIGNMENT, Perceptron};
+use crate::field::config::{Activation, Loss};
+use crate::field::lines::{self, MAX_TILE_ROWS, optional};
+use crate::field::sums::Sums;
+use crate::field::trainer::Objective;
+use crate::ops::{
+    MATRIX_UNIT_SPEEDUP, MULTIPROCESSORS, allows_local_size, best_fragment, compiles_slowly,
+    local_size,
+};
+use crate::runtime::kernels::{self, codes};
+use crate::runtime::{Arg, Grid};
+use crate::{Context, DType, MatrixShape, Result, Tensor};
+
+const NAME: &str = "network_fused";
+/// These keep an invocation within lavapipe's loop rounds.
+const MAX_HIDDEN: usize = 32;
+const MAX_OUTPUTS: usize = 256;
+const MAX_TURNS: usize = 16;
+/// The registers that an invocation may give to a layer's sums, and to the weights' gradient.
+const MAX_SUMS: usize = 64;
+const MAX_GRADIENT: usize = 96;
+/// The workgroups that a multiprocessor holds, where they keep all layers.
+const RESIDENT: usize = 4;
+
+/// The kernel's constants of these names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Tile {
+    own: usize,
+    subgroups: usize,
+    keeps: bool,
+}
+
+/// A network that this device runs in one kernel.
+#[derive(Clone, Debug)]
+pub(in crate::field) struct Fused {
+    network: Perceptron,
+    fragment: MatrixShape,
+    forward: Tile,
+    backward: Tile,
+}
+
+/// What a backward pass starts from.
+#[derive(Clone, Copy)]
+pub(in crate::field) enum Source<'a> {
+    /// `[row, output]`, aligned.
+    Gradient(&'a Tensor),
+    Loss(&'a Objective<'a>),
+}
+
+/// What one launch writes.
+#[derive(Default)]
+struct Written<'a> {
+    target: Option<&'a Tensor>,
+    d_features: Option<&'a Tensor>,
+    stash: Option<&'a Tensor>,
+    weight_gradient: bool,
+}
+
+impl Tile {
+    fn rows(self, fragment: MatrixShape) -> usize {
+        self.own * self.subgroups * fragment.n as usize
+    }
+
+    fn fits(
+        self,
+        context: &Context,
+        network: &Perceptron,
+        fragment: MatrixShape,
+        backward: bool,
+    ) -> bool {
+        let Perceptron { inputs, width, hidden, outputs, .. } = *network;
+        let (rows, lanes) = (self.rows(fragment), context.limits().subgroup_size as usize);
+        let lines = match (backward, self.keeps) {
+            (false, _) => inputs.max(width),
+            (true, false) => inputs.max(width) + outputs.max(width),
+            (true, true) => inputs + 2 * hidden * width + outputs,
+        };
+        let shared_bytes = lines * (rows + 8) * 2 + ALIGNMENT * (rows + 4) * 4;
+        // Software has no registers to run out of.
+        let in_registers = compiles_slowly(context)
+            || (width * self.own * fragment.n as usize <= MAX_SUMS * lanes
+                && (!self.keeps || network.n_params() <= MAX_GRADIENT * lanes * self.subgroups));
+        in_registers
+            && rows <= MAX_TILE_ROWS
+            && rows.is_multiple_of(fragment.k as usize)
+            && shared_bytes <= context.limits().max_shared_memory as usize
+            && allows_local_size(context, (self.subgroups * lanes) as u32)
+    }
+}
+
+impl Fused {
+    pub fn new(context: &Context, network: Perceptron, precision: DType) -> Option<Self> {
+        let fragment = best_fragment(context, DType::F16).filter(|shape| {
+            [shape.m, shape.n, shape.k].iter().all(|&side| ALIGNMENT.is_multiple_of(side as usize))
+                && context.adapter().matrices().with_f16_sums.contains(shape)
+        })?;
+        let usable = precision == DType::F16
+            && [16, 32, 64, 128].contains(&network.width)
+            && (1..=MAX_HIDDEN).contains(&network.hidden)
+            && network.outputs <= MAX_OUTPUTS
+            // Their slopes do not follow from their values.
+            && ![Activation::Sine, Activation::Silu].contains(&network.activation);
+        let owns: &[usize] = if compiles_slowly(context) { &[1] } else { &[2, 1] };
+        let tiles = |keeps, counts: &'static [usize]| {
+            counts.iter().flat_map(move |&subgroups| {
+                owns.iter().map(move |&own| Tile { own, subgroups, keeps })
+            })
+        };
+        let fits = |backward| {
+            move |tile: &Tile| usable && tile.fits(context, &network, fragment, backward)
+        };
+        let forward = tiles(false, &[4, 2, 1]).find(fits(false))?;
+        let backward = tiles(true, &[4]).chain(tiles(false, &[4, 2, 1])).find(fits(true))?;
+        Some(Self { network, fragment, forward, backward })
+    }
+
+    /// Whether the kernel can compute the loss too.
+    pub fn takes_loss(&self) -> bool {
+        self.network.outputs == ALIGNMENT
+    }
+
+    /// The weights as the kernel reads them.
+    pub fn pack(&self, weights: &Tensor) -> Result<Tensor> {
+        let (context, count, network) = (weights.context(), weights.len(), &self.network);
+        let packed = Tensor::allocate(NAME, context, &[2, count], DType::F16)?;
+        kernels::NetworkPack {
+            weights: weights.input(),
+            target: packed.output(),
+            inputs: network.inputs as u32,
+            width: network.width as u32,
+            hidden: network.hidden as u32,
+            outputs: network.outputs as u32,
+            count: count as u32,
+            m: self.fragment.m,
+            k: self.fragment.k,
+        }
+        .launch(context, Grid::linear("network_pack", count, local_size(context)))
+        .map(|()| packed)
+    }
+
+    pub fn infer(&self, packed: &Tensor, features: &Tensor) -> Result<Tensor> {
+        let rows = features.shape()[1];
+        let outputs =
+            Tensor::allocate(NAME, packed.context(), &[rows, self.network.outputs], DType::F16)?;
+        self.launch(
+            packed,
+            features,
+            None,
+            1,
+            Written { target: Some(&outputs), ..Written::default() },
+        )?;
+        Ok(outputs)
+    }
+
+    /// Runs the network again, and adds the weights' gradient to `to`. Returns the features'
+    /// gradient if `to_features`, and the terms of a loss.
+    pub fn backward(
+        &self,
+        packed: &Tensor,
+        features: &Tensor,
+        source: Source,
+        (to, to_features): (Option<&Sums>, bool),
+    ) -> Result<[Option<Tensor>; 2]> {
+        let (context, rows, tile) = (packed.context(), features.shape()[1], self.backward);
+        let Perceptron { inputs, width, hidden, outputs, .. } = self.network;
+        let tiles = rows.div_ceil(tile.rows(self.fragment));
+        let turns = match to {
+            Some(_) if tile.keeps => {
+                tiles.div_ceil(RESIDENT * MULTIPROCESSORS as usize).min(MAX_TURNS)
+            }
+            _ => 1,
+        };
+        let (workgroups, threads) = (tiles.div_ceil(turns), self.threads(context, tile) as usize);
+        let floats = |shape: &[usize]| Tensor::allocate(NAME, context, shape, DType::F32);
+        let lines = |count| lines::allocate(context, [count, rows], DType::F16);
+
+        let losses = matches!(source, Source::Loss(_))
+            .then(|| floats(&[workgroups * threads]))
+            .transpose()?;
+        let d_features = to_features.then(|| lines(inputs)).transpose()?;
+        let stash = match (tile.keeps, to) {
+            (true, None) => None,
+            (true, Some(_)) => Some(floats(&[workgroups, self.network.n_params()])?),
+            (false, None) => Some(lines(hidden * width)?),
+            (false, Some(_)) => Some(lines(2 * hidden * width + outputs)?),
+        };
+        let written = Written {
+            target: losses.as_ref(),
+            d_features: d_features.as_ref(),
+            stash: stash.as_ref(),
+            weight_gradient: to.is_some(),
+        };
+        self.launch(packed, features, Some(source), turns, written)?;
+        match to.zip(stash) {
+            Some((to, partial)) if tile.keeps => to.add(0, &partial.sum(0)?)?,
+            Some((to, stash)) => self.multiply_stash(features, &stash, to)?,
+            None => {}
+        }
+        Ok([d_features, losses])
+    }
+
+    /// Adds each layer's deltas times its input. The products come first, so that they overlap.
+    fn multiply_stash(&self, features: &Tensor, stash: &Tensor, to: &Sums) -> Result<()> {
+        let (width, hidden) = (self.network.width, self.network.hidden);
+        let lines =
+            |layer: usize, count: usize| stash.slice(0, layer * width..layer * width + count);
+        let products = self.network.matrices().enumerate().map(|(layer, matrix)| {
+            let input = if layer == 0 { features.clone() } else { lines(layer - 1, width)? };
+            let product = lines(hidden + layer, matrix.shape[0])?.matmul_unrounded(&input.t()?)?;
+            product.view([matrix.params.len()])
+        });
+        to.add(0, &Tensor::concat(&products.collect::<Result<Vec<_>>>()?, 0)?)
+    }
+
+    fn threads(&self, context: &Context, tile: Tile) -> u32 {
+        tile.subgroups as u32 * context.limits().subgroup_size
+    }
+
+    fn launch(
+        &self,
+        packed: &Tensor,
+        features: &Tensor,
+        source: Option<Source>,
+        turns: usize,
+        written: Written,
+    ) -> Result<()> {
+        let (context, network, rows) = (packed.context(), &self.network, features.shape()[1]);
+        let (tile, passes) = if source.is_some() { (self.backward, 3) } else { (self.forward, 1) };
+        let (source, targets, objective) = match source {
+            None => (codes::FROM_NOTHING, None, None),
+            Some(Source::Gradient(gradient)) => (codes::FROM_GRADIENT, Some(gradient), None),
+            Some(Source::Loss(objective)) => {
+                (codes::FROM_LOSS, Some(objective.targets), Some(objective))
+            }
+        };
+        let workgroups = rows.div_ceil(turns * tile.rows(self.fragment));
+        let work = passes * rows as u64 * network.n_params() as u64 / MATRIX_UNIT_SPEEDUP;
+        let grid = Grid::of_workgroups(NAME, [workgroups, 1, 1], self.threads(context, tile));
+        kernels::NetworkFused {
+            inputs: network.inputs as u32,
+            width: network.width as u32,
+            hidden: network.hidden as u32,
+            outputs: network.outputs as u32,
+            activation: network.activation.code(),
+            output_activation: network.output_activation.code(),
+            source,
+            keeps: tile.keeps,
+            weight_gradient: written.weight_gradient,
+            feature_gradient: written.d_features.is_some(),
+            own: tile.own as u32,
+            subgroup_count: tile.subgroups as u32,
+            loss: objective.map_or(Loss::L2, |objective| objective.loss).code(),
+            has_pdf: objective.is_some_and(|objective| objective.pdf.is_some()),
+            target_columns: objective.map_or(1, |objective| objective.targets.shape()[1] as u32),
+            fragment_m: self.fragment.m,
+            fragment_n: self.fragment.n,
+            fragment_k: self.fragment.k,
+            features: features.input(),
+            weights: packed.input(),
+            targets: optional(targets),
+            pdf: optional(objective.and_then(|objective| objective.pdf)),
+            state: optional(objective.map(|objective| objective.state)),
+            target: written.target.map_or(Arg::Unused, Tensor::output),
+            d_features: written.d_features.map_or(Arg::Unused, Tensor::output),
+            stash: written.stash.map_or(Arg::Unused, Tensor::output),
+            rows: rows as u32,
+            pitch: lines::pitch(Some(features)),
+            turns: turns as u32,
+            gradient_factor: objective.map_or(0.0, Objective::gradient_factor),
+        }
+        .launch(context, grid.with_work(work))
+    }
+}
