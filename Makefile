@@ -10,6 +10,7 @@ BENCH_FLAGS ?=
 
 EXAMPLES := $(patsubst examples/%.rs,%,$(wildcard examples/*.rs)) \
 	$(patsubst examples/%/main.rs,%,$(wildcard examples/*/main.rs))
+BURN_FLAGS := $(filter-out --features shaderc,$(CARGO_FLAGS)) --package burn-vkiln
 ONLINE_EXAMPLES := embed
 SHADER_FOLDERS := $(wildcard shaders examples/shaders tests/shaders tools/bench/shaders)
 
@@ -31,6 +32,10 @@ test:
 		printf '\nexample %s\n' "$$example"; \
 		$(CARGO) run $(CARGO_FLAGS) --quiet --example "$$example" || exit; \
 	done
+	@# Apart from the rest, because both have an example named digits.
+	$(CARGO) test $(BURN_FLAGS) --no-fail-fast
+	$(CARGO) run $(BURN_FLAGS) --quiet --example digits
+	$(CARGO) run $(BURN_FLAGS) --quiet --example field
 
 # Every case of every kernel, of which `test` runs a sample.
 selftest:

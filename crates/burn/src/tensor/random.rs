@@ -1,0 +1,55 @@
+//! Random tensors.
+
+use burn_backend::{DType, Distribution, Shape};
+use vkiln::DType::{F32, I64};
+use vkiln::{Error, Generator, Result, Tensor};
+
+use super::VkilnTensor;
+use crate::VkilnDevice;
+use crate::dtype::BOOL;
+
+/// What Burn's own backends draw integers below, when no distribution is given.
+const DEFAULT_INTEGERS: f64 = 255.0;
+
+/// From 63 random bits each, so that no range is too wide for a float's precision.
+fn integers(generator: &Generator, shape: &[usize], low: f64, high: f64) -> Result<Tensor> {
+    const BITS: i64 = 21;
+    let count = (high as i64).checked_sub(low as i64).filter(|&count| count > 0);
+    let count = count.ok_or_else(|| {
+        Error::other(format!("random: {low}..{high} has no integers, or more than 2^63"))
+    })?;
+    let part = || Ok::<_, Error>(generator.uniform(shape, F32)?.expr().mul(1 << BITS).cast(I64));
+    let bits = part()?.shl(BITS).or(part()?).shl(BITS).or(part()?);
+    bits.rem(count).add(low as i64).eval()
+}
+
+impl VkilnTensor {
+    pub(crate) fn random(
+        device: &VkilnDevice,
+        dtype: DType,
+        shape: Shape,
+        distribution: Distribution,
+    ) -> Self {
+        // A dropout mask is then stored as bytes.
+        let drawn = if matches!(distribution, Distribution::Bernoulli(_)) { BOOL } else { dtype };
+        let draw = |generator: &Generator, shape: &[usize], stored: vkiln::DType| match (
+            distribution,
+            stored.is_float(),
+        ) {
+            (Distribution::Bernoulli(chance), _) => generator.bernoulli(shape, chance),
+            (Distribution::Normal(mean, deviation), is_float) => {
+                generator.normal_with(shape, mean, deviation, if is_float { stored } else { F32 })
+            }
+            (Distribution::Default, true) => generator.uniform(shape, stored),
+            (Distribution::Uniform(low, high), true) => {
+                generator.uniform_in(shape, low..high, stored)
+            }
+            (Distribution::Default, false) => integers(generator, shape, 0.0, DEFAULT_INTEGERS),
+            (Distribution::Uniform(low, high), false) => integers(generator, shape, low, high),
+        };
+        Self::make(device, drawn, shape, |context, shape, stored| {
+            device.draw(context, |generator| draw(generator, shape, stored))
+        })
+        .cast(dtype)
+    }
+}
