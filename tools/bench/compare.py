@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+from chart import draw
 from programs import measure
 from rows import PEERS, ROWS, TORCH, VKILN
 from table import render
@@ -22,22 +23,29 @@ def parse_arguments() -> argparse.Namespace:
     add("--models", type=Path, metavar="DIR", help="also run the models that are exported there")
     add("--bin", type=Path, metavar="DIR", help="use prebuilt vkiln, raw-vulkan and wgpu-peer")
     add("--json", type=Path, metavar="FILE", help="also write all raw results")
+    add("--chart", type=Path, metavar="FILE", help="also draw the ratios as SVG")
     add("--skip", action="append", default=[], choices=PEERS, help="leave a peer out; repeatable")
     arguments = parser.parse_args()
     # Checked now, because a mistake found after the run would cost its results.
     if arguments.bin and not arguments.bin.is_dir():
         parser.error(f"--bin: {arguments.bin} is not a folder")
-    if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
-        parser.error(f"--json: {arguments.json} is not a file name in an existing folder")
+    for path in filter(None, (arguments.json, arguments.chart)):
+        if path.is_dir() or not path.parent.is_dir():
+            parser.error(f"{path} is not a file name in an existing folder")
     return arguments
 
 
-def write_json(path: Path, reports: Reports) -> None:
-    """Writes each program's own output and its problems. The file appears whole or not at all."""
+def as_json(reports: Reports) -> str:
+    """Each program's own output and its problems."""
     content = {name: {"output": r.raw, "problems": r.problems} for name, r in reports.items()}
+    return json.dumps(content, indent=2) + "\n"
+
+
+def write(path: Path, text: str) -> None:
+    """The file appears whole or not at all."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+        partial.write_text(text, encoding="utf-8")
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -56,11 +64,12 @@ def main() -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     print(render(reports))
-    if arguments.json:
+    for path, render_file in ((arguments.json, as_json), (arguments.chart, draw)):
         try:
-            write_json(arguments.json, reports)
+            if path:
+                write(path, render_file(reports))
         except OSError as error:
-            print(f"cannot write {arguments.json}: {error.strerror}", file=sys.stderr)
+            print(f"cannot write {path}: {error.strerror}", file=sys.stderr)
             return 1
     ours = reports[VKILN]
     return int(bool(ours.problems) or not ours.cases or any(is_wrong(r, reports) for r in ROWS))

@@ -4,7 +4,9 @@ import json
 import math
 import sys
 import unittest
+from xml.etree import ElementTree
 
+from chart import draw
 from programs import execute
 from report import Report, Result, parse
 from rows import RAW, ROWS, TORCH, VKILN, WGPU
@@ -19,6 +21,16 @@ CARD = "NVIDIA H200"
 def adding(rate: float, error: float = 0, *, shrunk: bool = False, device: str = CARD) -> Report:
     """A report of add-f32 at `rate` GB/s."""
     return Report(device, {ADD.name: Result(ADD.unit.seconds(rate), error, shrunk)})
+
+
+class Chart(unittest.TestCase):
+    def test_it_has_the_rows_with_a_ratio_and_keeps_a_name_as_text(self) -> None:
+        card = "<b> & co"
+        svg = draw({VKILN: adding(2000, device=card), TORCH: adding(4000, device=card)})
+        texts = [node.text or "" for node in ElementTree.fromstring(svg).iter() if node.text]
+        self.assertEqual([text for text in texts if text in ROW], ["add-f32"])
+        self.assertIn("0.50×, missed", texts)
+        self.assertTrue(any(card in text for text in texts))
 
 
 class Units(unittest.TestCase):

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from shapes import AWKWARD, Shape, parse
 
@@ -34,6 +35,7 @@ SMALL = 1024
 ROWS, COLUMNS = 32768, 4096
 SAMPLED_ROWS = 16
 WRONG_USAGE = 2
+PHOTO = Path(__file__).parents[2] / "crates/cli/src/bench/astronaut.png"
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,21 @@ def described(shape: Shape) -> Work:
     return Work(launch, LAUNCHES, error)
 
 
+def photos(count: int, height: int, width: int) -> Work:
+    from torchvision.io import decode_image, encode_jpeg
+
+    tile = decode_image(str(PHOTO), mode="RGB")
+    repeats = math.ceil(height / tile.shape[1]), math.ceil(width / tile.shape[2])
+    photo = tile.repeat(1, *repeats)[:, :height, :width].contiguous()
+    batch = [photo.to(DEVICE) for _ in range(count)]
+
+    def launch() -> list[Tensor]:
+        files: list[Tensor] = encode_jpeg(batch, quality=75)
+        return files
+
+    return Work(launch, count, lambda: relative_error(decode_image(launch()[-1].cpu()), photo))
+
+
 def model(name: str, batch: int) -> Work:
     """The faster of running it eagerly and replaying it, in f16 and channels-last."""
     made = MODELS[name]()
@@ -195,6 +212,9 @@ CASES: dict[str, Callable[[], Work]] = {
     "matmul-f32": partial(described, parse("matmul f32 nt 1x4096x4096x4096")),
     "conv-f16": partial(described, parse("conv f16 nhwc 64x128x28x128x3x1")),
     "attention-f16": partial(described, parse("attention f16 full 8x16x16x2048x2048x64")),
+    "jpeg-224": partial(photos, 256, 224, 224),
+    "jpeg-1080p": partial(photos, 32, 1080, 1920),
+    "jpeg-4k": partial(photos, 8, 2160, 3840),
 }
 AWKWARD_CASES: dict[str, Callable[[], Work]] = {s.name: partial(described, s) for s in AWKWARD}
 
