@@ -14,7 +14,7 @@ BURN_FLAGS := $(filter-out --features shaderc,$(CARGO_FLAGS)) --package burn-vki
 ONLINE_EXAMPLES := embed
 SHADER_FOLDERS := $(wildcard shaders examples/shaders tests/shaders tools/bench/shaders)
 
-.PHONY: run test selftest shaders bench lint
+.PHONY: run test selftest shaders api bench lint
 
 run:
 	@tools/setup run
@@ -55,6 +55,11 @@ else
 	@echo "To use that one (conda-forge has it), set SHADERC_LIB_DIR to the folder of its library."
 	$(SHADER_TOOL) --features shaderc/build-from-source -- $(SHADER_FLAGS) $(SHADER_FOLDERS)
 endif
+
+# Writes the listings in api/. CI fails if they are not current.
+api:
+	$(CARGO) run --manifest-path tools/api/Cargo.toml
+	VKILN_WRITE_DOCS=1 $(CARGO) test --bin vkiln listing
 
 bench:
 	@tools/setup run

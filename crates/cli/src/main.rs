@@ -92,3 +92,36 @@ fn main() -> ExitCode {
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    /// A line for each command and for each of its arguments, with the values that it takes.
+    fn list(path: &str, command: &clap::Command) -> String {
+        let line = |argument: &clap::Arg| {
+            let values = argument.get_possible_values();
+            let values = Vec::from_iter(values.iter().map(|value| value.get_name())).join("|");
+            let short = argument.get_short().map_or(String::new(), |short| format!("-{short} "));
+            let need = if argument.is_required_set() { "required" } else { "optional" };
+            format!("{path}: {need} {short}{argument} {values}").trim_end().to_owned() + "\n"
+        };
+        let inner = |inner: &clap::Command| list(&format!("{path} {}", inner.get_name()), inner);
+        let commands = command.get_subcommands().filter(|inner| inner.get_name() != "help");
+        command.get_arguments().map(line).chain(commands.map(inner)).collect()
+    }
+
+    #[test]
+    fn the_commands_and_flags_are_those_of_the_listing() {
+        let mut command = super::Arguments::command();
+        command.build();
+        // Found from the package's folder or from the root.
+        let path = ["api/vkiln-cli.txt", "../../api/vkiln-cli.txt"]
+            [usize::from(!std::path::Path::new("api").is_dir())];
+        if std::env::var_os("VKILN_WRITE_DOCS").is_some() {
+            std::fs::write(path, list("vkiln", &command)).unwrap();
+        }
+        let listed = std::fs::read_to_string(path).unwrap().replace("\r\n", "\n");
+        assert_eq!(listed, list("vkiln", &command), "mend what was taken away, and run `make api`");
+    }
+}

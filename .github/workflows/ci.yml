@@ -1,0 +1,27 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  ci:
+    runs-on: ubuntu-latest
+    # Debian 12 has the older of the two lavapipes. tools/api reads the JSON of this Rust's rustdoc.
+    container: rust:1.95-bookworm
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - run: .ci/run
+        env:
+          # A folder of ONNX's node tests. Without one, that step says that it has not run.
+          ONNX_NODE_TESTS: ${{ vars.ONNX_NODE_TESTS }}
