@@ -22,6 +22,8 @@ pub(crate) struct Faults {
     /// Makes a fence read as unsignalled unless it is waited for.
     pub late_fences: AtomicBool,
     pub fence_waits: AtomicU32,
+    /// Counts the submissions that both wait for a semaphore and signal one.
+    pub waits_with_signals: AtomicU32,
 }
 
 impl Faults {

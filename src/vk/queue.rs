@@ -8,7 +8,7 @@ use ash::vk;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{CommandBuffer, Device, Fence, QueueLock, SemaphoreId, exit, failed};
+use super::{AdapterKind, CommandBuffer, Device, Fence, QueueLock, SemaphoreId, exit, failed};
 use crate::Result;
 
 /// Each queue costs start-up time and memory, so only this many are made.
@@ -139,20 +139,9 @@ impl QueueLease {
         let _busy = exit::Busy::enter()?;
         #[cfg(test)]
         self.device.faults.at(super::faults::Site::Submit).map_err(failed("vkQueueSubmit"))?;
-        let semaphores: SmallVec<[_; 4]> = waits.iter().map(|wait| wait.0.0).collect();
-        let values: SmallVec<[_; 4]> = waits.iter().map(|wait| wait.1).collect();
-        let stages: SmallVec<[_; 4]> =
-            SmallVec::from_elem(vk::PipelineStageFlags::ALL_COMMANDS, waits.len());
-        let (buffers, signals, signal_values) = ([commands.raw], [signal.0.0], [signal.1]);
-        let mut timeline = vk::TimelineSemaphoreSubmitInfo::default()
-            .wait_semaphore_values(&values)
-            .signal_semaphore_values(&signal_values);
-        let info = vk::SubmitInfo::default()
-            .wait_semaphores(&semaphores)
-            .wait_dst_stage_mask(&stages)
-            .command_buffers(&buffers)
-            .signal_semaphores(&signals)
-            .push_next(&mut timeline);
+        // lavapipe still uses the semaphores that a submission waited for after it has signalled,
+        // when they may be destroyed. It is done with them before it starts the next submission.
+        let apart = !waits.is_empty() && self.device.adapter().kind() == AdapterKind::Software;
 
         let queue = self.queue();
         let mut submissions = queue.submissions.lock();
@@ -160,9 +149,17 @@ impl QueueLease {
         let mut once = Some(());
         let mut submit = || {
             if once.take().is_some() {
+                let (buffers, signals) = ([commands.raw], [signal]);
                 // SAFETY: the queue is locked, the command buffer is ended and the fence is
                 // unsignalled.
-                result = unsafe { self.device.raw.queue_submit(queue.raw, &[info], fence.raw) };
+                result = unsafe {
+                    if apart {
+                        self.send(waits, &[], &[], vk::Fence::null())
+                            .and_then(|()| self.send(&[], &buffers, &signals, fence.raw))
+                    } else {
+                        self.send(waits, &buffers, &signals, fence.raw)
+                    }
+                };
             }
         };
         match &queue.owners_lock {
@@ -177,6 +174,41 @@ impl QueueLease {
         result.map_err(failed("vkQueueSubmit"))?;
         *submissions += 1;
         Ok(*submissions)
+    }
+
+    /// One `vkQueueSubmit`. Its waits also hold back all later ones.
+    ///
+    /// # Safety
+    ///
+    /// The queue must be locked, `buffers` ended, and `fence` null or unsignalled.
+    unsafe fn send(
+        &self,
+        waits: &[(SemaphoreId, u64)],
+        buffers: &[vk::CommandBuffer],
+        signals: &[(SemaphoreId, u64)],
+        fence: vk::Fence,
+    ) -> Result<(), vk::Result> {
+        #[cfg(test)]
+        if !waits.is_empty() && !signals.is_empty() {
+            self.device.faults.waits_with_signals.fetch_add(1, Ordering::Relaxed);
+        }
+        let unzip = |pairs: &[(SemaphoreId, u64)]| -> (SmallVec<[_; 4]>, SmallVec<[_; 4]>) {
+            pairs.iter().map(|&(semaphore, value)| (semaphore.0, value)).unzip()
+        };
+        let ((waits, wait_values), (signals, signal_values)) = (unzip(waits), unzip(signals));
+        let stages: SmallVec<[_; 4]> =
+            SmallVec::from_elem(vk::PipelineStageFlags::ALL_COMMANDS, waits.len());
+        let mut timeline = vk::TimelineSemaphoreSubmitInfo::default()
+            .wait_semaphore_values(&wait_values)
+            .signal_semaphore_values(&signal_values);
+        let info = vk::SubmitInfo::default()
+            .wait_semaphores(&waits)
+            .wait_dst_stage_mask(&stages)
+            .command_buffers(buffers)
+            .signal_semaphores(&signals)
+            .push_next(&mut timeline);
+        // SAFETY: the caller vouches for the queue, the buffers and the fence.
+        unsafe { self.device.raw.queue_submit(self.queue().raw, &[info], fence) }
     }
 
     /// Lets the driver retire finished work, if submission `finished` is still the newest.

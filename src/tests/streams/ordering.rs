@@ -1,11 +1,12 @@
 //! Memory that several streams and threads use.
 
 use std::sync::Barrier;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::rig::{Gate, MOMENT, Rig, held, plain, streams, waits_for};
 use crate::runtime::journal::{Entry, Log};
 use crate::tests::fixtures::{Increment, journal};
-use crate::{Buffer, Tensor};
+use crate::{AdapterKind, Buffer, Tensor};
 
 #[test]
 fn each_kind_of_conflict_across_streams_has_a_wait() {
@@ -127,4 +128,22 @@ fn sixteen_threads_on_their_own_streams_lose_no_update() {
         }
     });
     assert_eq!(total.to_vec::<u32>().unwrap(), [160; 4]);
+}
+
+#[test]
+fn a_context_may_go_as_soon_as_a_wait_across_streams_has_finished() {
+    let mut rig = Rig::borrow();
+    for _ in 0..10 {
+        let context = rig.context();
+        let device = context.core().device.clone();
+        let before = device.faults.waits_with_signals.load(Relaxed);
+        let [first, second] = streams(&context);
+        let total = first.scope(|| Tensor::full(&context, [4], 1u32)).unwrap();
+        second.scope(|| total.add_assign(1)).unwrap();
+        assert_eq!(total.to_vec::<u32>().unwrap(), [2; 4]);
+        // lavapipe's crash needs its thread to be held up, so the cause is checked as well.
+        if context.adapter().kind() == AdapterKind::Software {
+            assert_eq!(device.faults.waits_with_signals.load(Relaxed), before);
+        }
+    }
 }
