@@ -60,7 +60,7 @@ impl Header {
             let divisors = zigzag().map(|place| divisor(options.quality, table.into(), place));
             header.add(0xdb, [table].into_iter().chain(divisors));
         }
-        let [across, down] = if channels == 1 { [1, 1] } else { options.subsampling.lumas() };
+        let [across, down] = options.subsampling.lumas(channels.into());
         let frame = [[1, (across << 4 | down) as u8, 0], [2, 0x11, 1], [3, 0x11, 1]];
         header.size_place = header.bytes.len() as u32 + 5;
         let frame = frame.into_iter().take(channels.into()).flatten();

@@ -179,7 +179,7 @@ impl Part {
     }
 
     fn code(&self, images: &[Tensor], options: &Options, counts: bool) -> Result<()> {
-        let [across, down] = options.subsampling.lumas();
+        let [across, down] = options.subsampling.lumas(3);
         let name = if counts { "jpeg_count" } else { "jpeg_code" };
         let pixels = Vec::from_iter(images.iter().map(Tensor::span));
         kernels::JpegCode {

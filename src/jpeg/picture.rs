@@ -70,7 +70,7 @@ impl Descriptor {
             _ => (codes::JPEG_SCATTERED, 0),
         };
         let (address, [height, width]) = (image.span().address(), [height as u32, width as u32]);
-        let [across, down] = if channels == 1 { [1, 1] } else { options.subsampling.lumas() };
+        let [across, down] = options.subsampling.lumas(channels);
         let mcus = width.div_ceil(8 * across) * height.div_ceil(8 * down);
         let mcu_blocks = across * down + channels as u32 - 1;
         Ok(Self {

@@ -51,18 +51,14 @@ impl<F: Element, I: Element> Backend for Vkiln<F, I> {
     }
 
     fn dtype_usage(device: &VkilnDevice, dtype: DType) -> DTypeUsageSet {
-        let has_matrices = |dtype| {
-            let needed = match dtype {
-                vkiln::DType::F16 => vkiln::Features::COOPERATIVE_MATRIX,
-                _ => return false,
-            };
-            device.context().is_ok_and(|context| context.features().contains(needed))
+        let has_matrices = |context: vkiln::Context| {
+            context.features().contains(vkiln::Features::COOPERATIVE_MATRIX)
         };
         match (dtype, dtype::stored(dtype)) {
             (DType::QFloat(scheme), _) if VkilnQuantized::check(&scheme).is_ok() => {
                 DTypeUsage::general()
             }
-            (_, Ok(stored)) if has_matrices(stored) => DTypeUsageSet::all(),
+            (DType::F16, _) if device.context().is_ok_and(has_matrices) => DTypeUsageSet::all(),
             (_, Ok(_)) => DTypeUsage::general(),
             (_, Err(_)) => DTypeUsageSet::empty(),
         }

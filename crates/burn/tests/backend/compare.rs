@@ -14,8 +14,11 @@ use vkiln::{Adapter, Context, ContextConfig};
 pub const TOLERANCE: f64 = 2e-5;
 
 /// A table of tests, each of which gives tensors from the [`Inputs`] that it is passed.
+///
+/// One that starts with `@plain` is for what `Autodiff` has no gradient of.
 macro_rules! cases {
-    ($inputs:ident; $($name:ident: $body:expr;)*) => {$(
+    (@plain $($table:tt)*) => { cases! { @gradients false, $($table)* } };
+    (@gradients $gradients:literal, $inputs:ident; $($name:ident: $body:expr;)*) => {$(
         #[test]
         fn $name() {
             fn run<B: Subject>() -> Vec<TensorData> {
@@ -23,23 +26,12 @@ macro_rules! cases {
                 Outcome::read($body, $inputs)
             }
             assert_alike(&run::<Vkiln>(), &run::<Flex>(), TOLERANCE);
-            assert_alike(&run::<Autodiff<Vkiln>>(), &run::<Autodiff<Flex>>(), TOLERANCE);
-        }
-    )*};
-}
-
-/// The same for what `Autodiff` has no gradient of.
-macro_rules! plain_cases {
-    ($inputs:ident; $($name:ident: $body:expr;)*) => {$(
-        #[test]
-        fn $name() {
-            fn run<B: Subject>() -> Vec<TensorData> {
-                let $inputs = &Inputs::<B>::new();
-                Outcome::read($body, $inputs)
+            if $gradients {
+                assert_alike(&run::<Autodiff<Vkiln>>(), &run::<Autodiff<Flex>>(), TOLERANCE);
             }
-            assert_alike(&run::<Vkiln>(), &run::<Flex>(), TOLERANCE);
         }
     )*};
+    ($($table:tt)*) => { cases! { @gradients true, $($table)* } };
 }
 
 pub trait Subject: Backend {

@@ -72,7 +72,7 @@ cases! { i;
     softmaxes: [act::softmax(i.x(), 2), act::log_softmax(i.x(), 1), act::softmin(i.x(), 0)];
 }
 
-plain_cases! { i;
+cases! { @plain i;
     comparisons: {
         let (a, b) = (|| i.x().round(), || i.floats([1, 4, 5]).round());
         [

@@ -27,7 +27,7 @@ macro_rules! rearranged {
     }};
 }
 
-plain_cases! { i;
+cases! { @plain i;
     arithmetic: {
         let divisor = || i.ints([1, 4, 5], 1..6);
         [

@@ -99,7 +99,7 @@ cases! { i;
     sampled: i.image().grid_sample_2d(i.between([2, 3, 5, 2], -1.3, 1.3), GridSampleOptions::default());
 }
 
-plain_cases! { i;
+cases! { @plain i;
     resized_by_lanczos: [true, false].map(|on| {
         interpolate(i.image(), [9, 4], InterpolateOptions::new(Lanczos3).with_align_corners(on))
     });

@@ -16,7 +16,7 @@ fn schemes() -> [QuantScheme; 3] {
     ]
 }
 
-plain_cases! { i;
+cases! { @plain i;
     through_the_host: schemes().map(|scheme| {
         let data = i.floats([3, 8]).quantize_dynamic(&scheme).into_data();
         let again = Tensor::<B, 2>::from_data(data.clone(), (&i.device, data.dtype));
