@@ -23,7 +23,10 @@ pub fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()
         let file = tempfile::Builder::new().make_in(folder_of(path), |p| File::create_new(p))?;
         let mut writer = BufWriter::new(file);
         contents(&mut writer)?;
-        writer.into_inner()?.persist(path)?;
+        let file = writer.into_inner()?;
+        // The bytes have to be on the disk before the name is.
+        file.as_file().sync_all()?;
+        file.persist(path)?;
         Ok(())
     };
     write().map_err(|error: io::Error| Failure::cannot("write", path, error))
@@ -40,7 +43,7 @@ pub fn check_outputs(inputs: &[&PathBuf], outputs: &[&PathBuf]) -> Result<()> {
         check_writable(output)?;
         // Opening a pipe to compare it would block.
         let is_same = |other: &&&PathBuf| match other.is_file() && output.is_file() {
-            true => same_file::is_same_file(other, output).unwrap_or(false),
+            true => same_file::is_same_file(other, output).unwrap_or(place(other) == place(output)),
             false => place(other) == place(output),
         };
         if let Some(other) = inputs.iter().chain(&outputs[..index]).find(is_same) {

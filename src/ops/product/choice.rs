@@ -4,6 +4,8 @@
 //! device. Slices make more, at the price of a second kernel. The default is the plan that a simple
 //! model of a large GPU finds fastest. Its figures are an H200's, and only their ratios matter.
 
+use std::iter::successors;
+
 use super::{MATRIX_UNIT_SPEEDUP, MAX_DEPTH, Tiling, best_fragment};
 use crate::runtime::{Context, Grid};
 use crate::tensor::DType;
@@ -100,13 +102,14 @@ impl Sizes {
             let summing = FURTHER_KERNEL + slices as f32 * outputs / PARTIAL_SUMS;
             START + own + if slices > 1 { summing } else { 0.0 }
         };
-        let mut slices = self.fewest_slices();
-        let mut best = (slices, time(slices));
-        while splits && tiles * (slices as f32) < 2.0 * MULTIPROCESSORS {
-            slices *= 2;
-            if slices > MAX_SLICES.min(steps / MIN_STEPS) {
-                break;
-            }
+        let fewest = self.fewest_slices();
+        let most = if splits { MAX_SLICES.min(steps / MIN_STEPS) } else { fewest };
+        let doubled = successors(Some(2 * fewest), |slices| slices.checked_mul(2))
+            .take_while(|&slices| tiles * (slices as f32) < 4.0 * MULTIPROCESSORS);
+        // A power of two may leave a last turn nearly empty. These fill one turn, or two.
+        let filling = [1.0, 2.0].map(|turns| (turns * MULTIPROCESSORS / tiles) as usize);
+        let mut best = (fewest, time(fewest));
+        for slices in doubled.chain(filling).filter(|&slices| slices > fewest && slices <= most) {
             let found = time(slices);
             best = if found < best.1 { (slices, found) } else { best };
         }
