@@ -11,6 +11,7 @@
 // panels, `turns` times. A workgroup has `down` × `across` subgroups, or PARTS of them that share the depth.
 //
 // option bf16: BF16
+#define SUBGROUPS
 #include "include/fragments.glsl"
 #include "include/packed.glsl"
 #include "include/bands.glsl"
@@ -23,6 +24,9 @@ layout(constant_id = 5) const uint PARTS = 1;
 layout(constant_id = 6) const uint AHEAD = 2;
 // The subgroups that share the input, or 0. They are all of the workgroup, and lie side by side.
 layout(constant_id = 7) const uint SHARERS = 0;
+// Whether a layer norm comes last. The subgroups then share, and their one turn covers whole rows.
+layout(constant_id = 8) const bool NORMALIZES = false;
+layout(constant_id = 9) const bool HAS_NORM_BIAS = false;
 
 // What an invocation holds of a fragment of the input (X) and of the sums: HEIGHT elements in each of
 // some columns. The tables have four bits an entry.
@@ -47,11 +51,14 @@ layout(push_constant) uniform Arguments {
     Out c;
     In bias;
     In residual;
+    In norm_weight;
+    In norm_bias;
     uint m, n, steps;
     // In runs of eight.
     uint pitch;
     uint down, across, turns;
     float parameters[2];
+    float epsilon;
 };
 
 #include "include/epilogue.glsl"
@@ -190,14 +197,20 @@ void start_sums(uint panel, bool adds) {
     }
 }
 
+vec4 activated(vec4 values) {
+    UNROLLED(e, FOUR) values[e] = activate(values[e]);
+    return values;
+}
+
 void store_four(uint panel, uint four, vec4 values) {
     uvec2 at = place_of_four(panel, four);
-    UNROLLED(e, FOUR) values[e] = activate(values[e]);
     if (at.x < m && at.y < n) store4(uvec2(c), ELEMENT_TYPE, at.x * n + at.y, floatBitsToUint(values));
 }
 
 const uint ALL_FOURS = OWN * PANELS * FOURS;
 shared vec4 partial[PARTS > 1 ? PARTS * ALL_FOURS * LANES : 1];
+
+#include "include/product_norm.glsl"
 
 void store_sums(uint panel, uint part) {
     UNROLLED(block, OWN * PANELS) {
@@ -208,16 +221,18 @@ void store_sums(uint panel, uint part) {
         }
         UNROLLED(q, FOURS) {
             vec4 four = vec4(values[4 * q], values[4 * q + 1], values[4 * q + 2], values[4 * q + 3]);
-            if (PARTS == 1) store_four(panel, block * FOURS + q, four);
+            if (NORMALIZES) results[block * FOURS + q] = activated(four);
+            else if (PARTS == 1) store_four(panel, block * FOURS + q, activated(four));
             else partial[(part * ALL_FOURS + block * FOURS + q) * LANES + gl_SubgroupInvocationID] = four;
         }
     }
+    if (NORMALIZES) store_normalized(panel);
     if (PARTS == 1) return;
     barrier();
     for (uint four = part; four < ALL_FOURS; four += PARTS) {
         vec4 total = vec4(0.0);
         UNROLLED(other, PARTS) total += partial[(other * ALL_FOURS + four) * LANES + gl_SubgroupInvocationID];
-        store_four(panel, four, total);
+        store_four(panel, four, activated(total));
     }
 }
 

@@ -1,8 +1,10 @@
-//! Moves a bias, a residual and an activation, in that order, into the product that they follow.
+//! Moves a bias, a residual, an activation and a layer norm, in that order, into the product that they follow.
 
 use super::rewrite::{Earlier, either, new_node};
 use crate::engine::model::{Attribute, Node, ValueId};
-use crate::engine::ops::fused::{ACTIVATION, BIAS, CONV, MATMUL, OPSET, PARAMETERS, RESIDUAL};
+use crate::engine::ops::fused::{
+    ACTIVATION, BIAS, CONV, MATMUL, MATMUL_NORM, OPSET, PARAMETERS, RESIDUAL,
+};
 
 pub(super) fn fuse(earlier: &mut Earlier, node: &Node) -> Option<Node> {
     if node.op == "Add" {
@@ -16,11 +18,27 @@ pub(super) fn fuse(earlier: &mut Earlier, node: &Node) -> Option<Node> {
             Some(fused)
         });
     }
+    if node.op == "LayerNormalization" {
+        return with_norm(earlier, node);
+    }
     let (name, parameters) = activation(earlier, node)?;
     let mut fused = open_product(earlier, node.input(0)?)?;
     fused.attributes.insert(ACTIVATION.into(), Attribute::Text(name.into()));
     fused.attributes.insert(PARAMETERS.into(), Attribute::Floats(parameters));
     Some(fused)
+}
+
+fn with_norm(earlier: &Earlier, norm: &Node) -> Option<Node> {
+    let (input, factors) = ((*norm.inputs.first()?)?, &norm.inputs[1..]);
+    let simple = matches!(norm.int("axis").ok()?, None | Some(-1))
+        && matches!(norm.outputs[..], [Some(_)])
+        && factors.iter().flatten().all(|&factor| earlier.vector(factor).is_some());
+    let activated = || earlier.sole_source(input).filter(|node| node.op == MATMUL).cloned();
+    let mut fused = open_product(earlier, input).or_else(activated)?;
+    let epsilon = norm.attributes.get("epsilon").cloned();
+    fused.attributes.extend(epsilon.map(|epsilon| ("epsilon".into(), epsilon)));
+    fused.inputs.extend(factors);
+    (simple && fused.op == MATMUL).then(|| Node { op: MATMUL_NORM.into(), ..fused })
 }
 
 /// What computes `value`, as a fused node that has no activation yet.

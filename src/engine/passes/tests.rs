@@ -214,6 +214,22 @@ fn epilogues_fuse_and_cope_with_addends_that_widen_the_result() {
 }
 
 #[test]
+fn a_layer_norm_of_the_last_axis_joins_its_matmul() {
+    for (axis, residual) in [(-1, &[3, 8][..]), (-1, &[2, 3, 8]), (0, &[3, 8])] {
+        let mut s = Sketch::new(17);
+        let x = s.input(F32, 2);
+        let product = s.with_noise("MatMul", x, &[4, 8]);
+        let sum = s.with_noise("Add", product, residual);
+        let active = s.node("Tanh", &[sum], &[]);
+        let [scale, shift] = [1, 2].map(|seed| s.constant(noise(&[8], seed)));
+        let attributes = [("axis", Int(axis)), ("epsilon", Float(0.5))];
+        let y = s.node("LayerNormalization", &[active, scale, shift], &attributes);
+        let left = after(&s, &[y], &[noise(&[3, 4], 3)], by(epilogues::fuse));
+        assert_eq!(left == ["vkiln.MatMulNorm"], axis == -1, "{left:?}");
+    }
+}
+
+#[test]
 fn only_large_weights_are_halved_on_the_host() {
     let mut s = Sketch::new(17);
     let [small, large] = [8, 2000].map(|len| s.constant(noise(&[len], 1)));

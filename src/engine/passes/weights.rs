@@ -1,7 +1,7 @@
 //! Chooses how the weights are stored.
 
 use crate::engine::model::Model;
-use crate::engine::ops::fused::{CONV, MATMUL};
+use crate::engine::ops::fused::{CONV, MATMUL, MATMUL_NORM};
 use crate::tensor::DType;
 
 /// Smaller constants keep their precision on the host, where they may be scales or bounds.
@@ -48,7 +48,7 @@ pub(crate) fn roles(model: &Model) -> Vec<Role> {
     model.graph.for_each_node(&mut |node| {
         let right_side = match (&*node.op, node.flag("transB", false)) {
             ("MatMul", _) => Role::RightSide { transposed: false },
-            ("Gemm" | MATMUL, Ok(transposed)) => Role::RightSide { transposed },
+            ("Gemm" | MATMUL | MATMUL_NORM, Ok(transposed)) => Role::RightSide { transposed },
             _ => Role::Other,
         };
         let results = node.subgraphs().flat_map(|graph| &graph.outputs);

@@ -6,7 +6,7 @@ use crate::field::config::{self, HashFunction, Interpolation};
 use crate::field::lines::{aligned, optional, pitch};
 use crate::field::random::Pcg32;
 use crate::field::sums::Sums;
-use crate::ops::{local_size, type_code};
+use crate::ops::{compiles_slowly, local_size, type_code};
 use crate::runtime::{Arg, Grid, WORK_PER_BYTE, kernels};
 use crate::{Context, DType, Features, Result, Tensor};
 
@@ -91,11 +91,17 @@ impl GridEncoder {
         if self.settings.interpolation == Interpolation::Nearest { 1 } else { 2 }
     }
 
-    /// `team` invocations for each row, by `height`, which reach every corner of `levels` levels.
-    fn grid(&self, name: &'static str, batch: &Batch, [team, height, levels]: [usize; 3]) -> Grid {
+    /// `team` invocations for every `each` rows, by `height`, which reach every corner of `levels` levels.
+    fn grid(
+        &self,
+        name: &'static str,
+        batch: &Batch,
+        [team, each, height, levels]: [usize; 4],
+    ) -> Grid {
         let (rows, threads) = (batch.rows(), local_size(batch.context()));
         let accesses = rows as u64 * (levels * self.sides().pow(self.axes as u32)) as u64;
-        Grid::of_workgroups(name, [rows.div_ceil(threads as usize / team), height, 1], threads)
+        let workgroups = rows.div_ceil(threads as usize / team * each);
+        Grid::of_workgroups(name, [workgroups, height, 1], threads)
             .with_work(accesses * SECTOR * WORK_PER_BYTE)
     }
 
@@ -109,12 +115,16 @@ impl GridEncoder {
         let pairs = self.sides() == 2
             && context.features().contains(shuffles)
             && context.limits().subgroup_size > 1;
-        let together = if count % 2 == 0 { 2 } else { 1 };
-        let grid =
-            self.grid("grid_encode", batch, [1 + usize::from(pairs), count / together, count]);
+        // A cell of more axes has loads enough by itself.
+        let each = match self.axes {
+            4.. => 1,
+            _ if compiles_slowly(context) => 2,
+            _ => 4,
+        };
+        let grid = self.grid("grid_encode", batch, [1 + usize::from(pairs), each, count, count]);
         grid_kernel!(GridEncode, self, batch, target.dtype(), {
             table_type: type_code(table.dtype()),
-            together: together as u32,
+            each: each as u32,
             pairs,
             table: table.input(),
             target: target.output(),
@@ -148,7 +158,7 @@ impl GridEncoder {
             })
             .launch(
                 batch.context(),
-                self.grid("grid_input_gradient", batch, [1, 1, count as usize]),
+                self.grid("grid_input_gradient", batch, [1, 1, 1, count as usize]),
             )
         })
     }
@@ -161,7 +171,7 @@ impl GridEncoder {
         let precision_bits = 62 - batch.rows().next_power_of_two().ilog2() - self.axes as u32;
         let scatter = |measures, sums: Option<&Tensor>, largest: &Tensor| {
             let grid =
-                self.grid("grid_scatter", batch, [self.sides() * self.features(), count, count]);
+                self.grid("grid_scatter", batch, [self.sides() * self.features(), 1, count, count]);
             grid_kernel!(GridScatter, self, batch, adjoints.dtype(), {
                 atomic,
                 has_values: adjoints.values.is_some(),

@@ -111,7 +111,7 @@ impl Fused {
         let fits = |backward| {
             move |tile: &Tile| usable && tile.fits(context, &network, fragment, backward)
         };
-        let forward = tiles(false, &[4, 2, 1]).find(fits(false))?;
+        let forward = tiles(false, &[2, 1]).find(fits(false))?;
         let backward = tiles(true, &[4]).chain(tiles(false, &[4, 2, 1])).find(fits(true))?;
         Some(Self { network, fragment, forward, backward })
     }

@@ -12,10 +12,10 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct NormOptions<'a> {
-    epsilon: f32,
-    weight: Option<&'a Tensor>,
-    bias: Option<&'a Tensor>,
-    residual: Option<&'a Tensor>,
+    pub(in crate::ops) epsilon: f32,
+    pub(in crate::ops) weight: Option<&'a Tensor>,
+    pub(in crate::ops) bias: Option<&'a Tensor>,
+    pub(in crate::ops) residual: Option<&'a Tensor>,
 }
 
 impl<'a> NormOptions<'a> {

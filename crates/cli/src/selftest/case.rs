@@ -18,6 +18,12 @@ pub struct Tensors<'a> {
     placed: &'a [Placed],
 }
 
+impl Tensors<'_> {
+    pub fn get(&self, index: usize) -> Option<&Tensor> {
+        self.placed.get(index).map(|placed| &placed.view)
+    }
+}
+
 impl Index<usize> for Tensors<'_> {
     type Output = Tensor;
 

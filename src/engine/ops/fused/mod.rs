@@ -18,12 +18,16 @@ pub(crate) const BIAS: usize = 2;
 pub(crate) const RESIDUAL: usize = 3;
 pub(crate) const ACTIVATION: &str = "activation";
 pub(crate) const PARAMETERS: &str = "parameters";
+/// `MATMUL`, and then a layer norm of the last axis with `epsilon`, a scale and an optional shift.
+pub(crate) const MATMUL_NORM: &str = "vkiln.MatMulNorm";
+pub(crate) const SCALE: usize = 4;
 /// `softmax((Q · q_factor)·(Kᵀ · k_factor) · scale + mask) · V`, of the inputs Q, Kᵀ, V and the
 /// optional mask, q_factor and k_factor. The softmax is over `axis`, and all after it if it `flattens`.
 pub(crate) const ATTENTION: &str = "vkiln.Attention";
 
 pub(super) const TABLES: &[&[Operator]] = &[&[
     Operator::new(MATMUL, products::matmul),
+    Operator::new(MATMUL_NORM, products::matmul_norm),
     Operator::new(CONV, products::conv),
     Operator::new(ATTENTION, attention::attention),
 ]];

@@ -1,9 +1,10 @@
 //! Matmul and convolution with an epilogue.
 
-use super::{ACTIVATION, BIAS, PARAMETERS, RESIDUAL};
+use super::{ACTIVATION, BIAS, PARAMETERS, RESIDUAL, SCALE};
 use crate::engine::call::{Call, Outputs, one};
-use crate::engine::ops::nn::convolve;
-use crate::{Activation, Epilogue, Error, Expr, Result, Tensor};
+use crate::engine::ops::nn::{convolve, epsilon, trailing_norm};
+use crate::engine::value::Value;
+use crate::{Activation, Epilogue, Error, Expr, NormOptions, Result, Tensor};
 
 fn activation(call: &Call) -> Result<Option<Activation>> {
     let Some(name) = call.node.text(ACTIVATION)? else { return Ok(None) };
@@ -35,28 +36,57 @@ fn activate(x: Expr, activation: Activation) -> Expr {
 }
 
 /// The epilogue as a pass of its own, which copes with addends that widen the result.
-fn apart(call: &Call, product: &Tensor, addends: &[usize]) -> Result<Outputs> {
+fn apart(call: &Call, product: &Tensor, addends: &[usize]) -> Result<Tensor> {
     let mut sum = product.expr();
     for &addend in addends.iter().filter(|&&addend| call.has(addend)) {
         sum = sum.add(call.expr(addend)?);
     }
-    one(activation(call)?.into_iter().fold(sum, activate).eval()?)
+    activation(call)?.into_iter().fold(sum, activate).eval()
+}
+
+fn with_epilogue<T>(call: &Call, body: impl FnOnce(Epilogue) -> Result<T>) -> Result<T> {
+    let (bias, residual) = (call.optional(BIAS)?, call.optional(RESIDUAL)?);
+    body(
+        Epilogue::new()
+            .bias(bias.as_ref())
+            .residual(residual.as_ref())
+            .activation(activation(call)?),
+    )
+}
+
+fn product(call: &Call, a: &Tensor) -> Result<Tensor> {
+    let transposed = call.node.flag("transB", false)?;
+    let fused = || with_epilogue(call, |epilogue| call.matmul(a, transposed, epilogue));
+    // With a vector on the right the result has no columns for a bias.
+    match (call.shape(1)?.len() > 1).then(fused) {
+        None | Some(Err(Error::InvalidArgument { .. })) => {
+            apart(call, &call.matmul(a, transposed, Epilogue::new())?, &[BIAS, RESIDUAL])
+        }
+        Some(result) => result,
+    }
 }
 
 pub(super) fn matmul(call: &Call) -> Result<Outputs> {
-    let (a, transposed) = (call.tensor(0)?, call.node.flag("transB", false)?);
-    let (bias, residual) = (call.optional(BIAS)?, call.optional(RESIDUAL)?);
-    let epilogue = Epilogue::new()
-        .bias(bias.as_ref())
-        .residual(residual.as_ref())
-        .activation(activation(call)?);
-    // With a vector on the right the result has no columns for a bias.
-    match (call.shape(1)?.len() > 1).then(|| call.matmul(&a, transposed, epilogue)) {
-        None | Some(Err(Error::InvalidArgument { .. })) => {
-            apart(call, &call.matmul(&a, transposed, Epilogue::new())?, &[BIAS, RESIDUAL])
+    one(product(call, &call.tensor(0)?)?)
+}
+
+pub(super) fn matmul_norm(call: &Call) -> Result<Outputs> {
+    let (a, scale, shift) = (call.tensor(0)?, call.tensor(SCALE)?, call.optional(SCALE + 1)?);
+    if let Value::Packed(_, weights) = call.value(1)? {
+        let norm = NormOptions::new(epsilon(call)?).weight(&scale).bias(shift.as_ref());
+        match with_epilogue(call, |epilogue| a.matmul_layer_norm(weights, epilogue, norm)) {
+            Err(Error::InvalidArgument { .. }) => {}
+            result => return one(result?),
         }
-        Some(result) => one(result?),
     }
+    let rows = product(call, &a)?;
+    one(trailing_norm(
+        call,
+        &rows,
+        call.axis(-1, rows.rank())?,
+        (scale, shift),
+        Tensor::layer_norm,
+    )?)
 }
 
 pub(super) fn conv(call: &Call) -> Result<Outputs> {
@@ -64,7 +94,7 @@ pub(super) fn conv(call: &Call) -> Result<Outputs> {
     match convolve(call, Epilogue::new().residual(residual.as_ref()).activation(activation(call)?))
     {
         Err(Error::InvalidArgument { .. }) => {
-            apart(call, &convolve(call, Epilogue::new())?, &[RESIDUAL])
+            one(apart(call, &convolve(call, Epilogue::new())?, &[RESIDUAL])?)
         }
         result => one(result?),
     }

@@ -16,6 +16,7 @@ mod tests;
 mod windows;
 
 pub(in crate::engine::ops) use conv::convolve;
+pub(in crate::engine::ops) use norm::{epsilon, trailing_norm};
 
 use super::Operator;
 use crate::engine::model::{Model, Node};

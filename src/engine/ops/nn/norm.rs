@@ -20,7 +20,7 @@ pub(super) const TABLE: &[Operator] = &[
     Operator::new("RMSNormalization", rms_norm).types(&[Type::Input(1)]),
 ];
 
-fn epsilon(call: &Call) -> Result<f32> {
+pub(in crate::engine::ops) fn epsilon(call: &Call) -> Result<f32> {
     Ok(call.node.float("epsilon")?.unwrap_or(1e-5))
 }
 
@@ -85,7 +85,8 @@ fn group_norm(call: &Call) -> Result<Outputs> {
 fn layer_norm(call: &Call) -> Result<Outputs> {
     let input = call.tensor(0)?;
     let axis = first_axis(call)?;
-    let result = trailing_norm(call, &input, call.optional(2)?, Tensor::layer_norm)?;
+    let factors = (call.tensor(1)?, call.optional(2)?);
+    let result = trailing_norm(call, &input, axis, factors, Tensor::layer_norm)?;
     if !call.wants(1) && !call.wants(2) {
         return one(result);
     }
@@ -99,7 +100,8 @@ fn layer_norm(call: &Call) -> Result<Outputs> {
 fn rms_norm(call: &Call) -> Result<Outputs> {
     let (input, dtype) = (call.tensor(0)?, call.dtype(1)?);
     let input = if input.dtype() == dtype { input } else { input.cast(DType::F32)? };
-    one(trailing_norm(call, &input, None, Tensor::rms_norm)?.cast(dtype)?)
+    one(trailing_norm(call, &input, first_axis(call)?, (call.tensor(1)?, None), Tensor::rms_norm)?
+        .cast(dtype)?)
 }
 
 fn first_axis(call: &Call) -> Result<usize> {
@@ -107,14 +109,14 @@ fn first_axis(call: &Call) -> Result<usize> {
 }
 
 /// A norm over the last axes, whose scale and bias may also vary along the others.
-fn trailing_norm(
+pub(in crate::engine::ops) fn trailing_norm(
     call: &Call,
     input: &Tensor,
-    bias: Option<Tensor>,
+    axis: usize,
+    (scale, bias): (Tensor, Option<Tensor>),
     normalize: fn(&Tensor, isize, NormOptions) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    let (axis, scale, plain) =
-        (first_axis(call)?, call.tensor(1)?, NormOptions::new(epsilon(call)?));
+    let plain = NormOptions::new(epsilon(call)?);
     let trailing = |factor: &Tensor| {
         let outer = factor.rank().saturating_sub(input.rank() - axis);
         // A factor that the passes took in may widen a last axis of 1.

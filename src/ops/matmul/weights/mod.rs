@@ -1,11 +1,13 @@
 //! Products with a matrix that is packed once and used many times.
 
+mod normed;
 mod shape;
 mod spread;
 
 use std::fmt;
 use std::sync::Arc;
 
+use normed::RowNorm;
 use shape::Shape;
 use spread::Fragments;
 
@@ -13,7 +15,7 @@ use crate::ops::epilogue::{Epilogue, Finish};
 use crate::ops::product::{MATRIX_UNIT_SPEEDUP, MAX_DEPTH};
 use crate::ops::tuning::run_best;
 use crate::ops::{check_alike, check_float, local_size};
-use crate::runtime::{Context, Grid, WORK_PER_BYTE, kernels};
+use crate::runtime::{Arg, Context, Grid, WORK_PER_BYTE, kernels};
 use crate::tensor::{DType, Dims, MAX_ELEMENTS, Tensor};
 use crate::{DeviceValue, Error, Result};
 
@@ -75,6 +77,14 @@ fn pack(matrix: &Tensor, fragments: &Fragments) -> Result<Tensor> {
     Ok(packed)
 }
 
+/// `input` as a matrix whose rows the kernel can load in runs of eight.
+fn aligned_rows(input: &Tensor, shape: [usize; 2]) -> Result<Tensor> {
+    let rows = input.reshape(shape)?;
+    let [pitch, stride] = [1, 0].map(|back| rows.layout().broadcast_stride(back));
+    let aligned = stride == 1 && pitch % 8 == 0 && rows.is_aligned(8);
+    if aligned { Ok(rows) } else { rows.duplicate() }
+}
+
 impl PackedWeights {
     /// Packs a matrix of floats, `[depth, columns]`. Pass a linear layer's weight as `&weight.t()?`.
     pub fn new(matrix: &Tensor) -> Result<Self> {
@@ -111,6 +121,21 @@ impl PackedWeights {
         blocks.with_axes(&[1, 0, 2]).reshape([k, n.next_multiple_of(panel)])?.slice(1, ..n)
     }
 
+    /// The rows of `input`, and the shape of its product with these.
+    fn check(&self, input: &Tensor) -> Result<(usize, Dims)> {
+        if input.dtype() != self.dtype() {
+            let reason = format!("types differ: {input:?} and {self:?}; cast one first");
+            return Err(Error::invalid(NAME, reason));
+        }
+        check_alike(NAME, input, &self.stored)?;
+        let [k, n] = self.shape;
+        let Some(leading) = input.shape().strip_suffix(&[k]) else {
+            let reason = format!("inner sizes differ: {:?} × {:?}", input.shape(), self.shape);
+            return Err(Error::invalid(NAME, reason));
+        };
+        Ok((input.len() / k, leading.iter().copied().chain([n]).collect()))
+    }
+
     fn launch(
         &self,
         fragments: &Fragments,
@@ -118,7 +143,9 @@ impl PackedWeights {
         rows: &Tensor,
         target: &Tensor,
         finish: &Finish,
+        norm: Option<RowNorm>,
     ) -> Result<()> {
+        let norm_bias = norm.and_then(|norm| norm.bias);
         let (context, [k, n], m) = (target.context(), self.shape, rows.shape()[0]);
         let Shape { own, panels, down, across, parts, ahead, shares, turns } = shape;
         let Fragments { side, input, sums, .. } = fragments;
@@ -128,6 +155,8 @@ impl PackedWeights {
         let grid = Grid::of_workgroups(NAME, [workgroups, 1, 1], threads);
         kernels::MatmulWeights {
             bf16: self.dtype() == DType::BF16,
+            normalizes: norm.is_some(),
+            has_norm_bias: norm_bias.is_some(),
             fragment_m: *side as u32,
             fragment_n: *side as u32,
             fragment_k: *side as u32,
@@ -154,12 +183,15 @@ impl PackedWeights {
             c: target.output(),
             bias: finish.bias(),
             residual: finish.residual(),
+            norm_weight: norm.map_or(Arg::Unused, |norm| norm.weight.input()),
+            norm_bias: norm_bias.map_or(Arg::Unused, Tensor::input),
             m: m as u32,
             n: n as u32,
             steps: (k / STEP) as u32,
             pitch: (rows.layout().broadcast_stride(1) / 8) as u32,
             turns,
             parameters: finish.parameters,
+            epsilon: norm.map_or(0.0, |norm| norm.epsilon),
         }
         .launch(context, grid.with_work(work / MATRIX_UNIT_SPEEDUP))
     }
@@ -184,17 +216,8 @@ impl Tensor {
         let Some(fragments) = &weights.fragments else {
             return self.matmul_with(&weights.stored, epilogue);
         };
-        if self.dtype() != weights.dtype() {
-            let reason = format!("types differ: {self:?} and {weights:?}; cast one first");
-            return Err(Error::invalid(NAME, reason));
-        }
-        check_alike(NAME, self, &weights.stored)?;
         let (context, [k, n]) = (self.context(), weights.shape);
-        let Some(leading) = self.shape().strip_suffix(&[k]) else {
-            let reason = format!("inner sizes differ: {:?} × {:?}", self.shape(), weights.shape);
-            return Err(Error::invalid(NAME, reason));
-        };
-        let (m, result) = (self.len() / k, Dims::from_iter(leading.iter().copied().chain([n])));
+        let (m, result) = weights.check(self)?;
         let start = || {
             let target = Tensor::allocate(NAME, context, &result, self.dtype())?;
             epilogue.prepare(NAME, &target, n).map(|finish| (target, finish))
@@ -203,18 +226,14 @@ impl Tensor {
         if m == 0 {
             return Ok(first.0);
         }
-        let rows = self.reshape([m, k])?;
-        let [pitch, stride] = [1, 0].map(|back| rows.layout().broadcast_stride(back));
-        let aligned = stride == 1 && pitch % 8 == 0 && rows.is_aligned(8);
-        let rows = if aligned { rows } else { rows.duplicate()? };
-
+        let rows = aligned_rows(self, [m, k])?;
         let first = std::cell::Cell::new(Some(first));
         let run = |shape: Option<Shape>| {
             let Some(shape) = shape else {
                 return self.matmul_with(&weights.to_tensor()?, epilogue);
             };
             let output = first.take().map_or_else(start, Ok)?;
-            weights.launch(fragments, shape, &rows, &output.0, &output.1).map(|()| output.0)
+            weights.launch(fragments, shape, &rows, &output.0, &output.1, None).map(|()| output.0)
         };
         // The plain matmul comes first, for tuning to check the others against.
         let shapes = || {
@@ -261,7 +280,7 @@ mod tests {
             let target = Tensor::full_as(&context, [37, 140], f32::NAN, DType::F16).unwrap();
             let finish = Epilogue::new().prepare(NAME, &target, 140).unwrap();
             let shape = Shape { turns, ..Shape::sharing(2, 1, across) };
-            weights.launch(fragments, shape, &x, &target, &finish).unwrap();
+            weights.launch(fragments, shape, &x, &target, &finish, None).unwrap();
             let [found, expected] = [target, x.matmul(&matrix).unwrap()];
             assert_eq!(
                 found.to_vec::<half::f16>().unwrap(),

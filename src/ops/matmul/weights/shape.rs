@@ -40,7 +40,13 @@ const LARGE_FROM: usize = 320;
 const SHARING_FROM: usize = 1024;
 /// What a workgroup's start costs, as a depth. Turns save it.
 const START: usize = 128;
+/// What a norm in a kernel of its own costs, likewise.
+const NORM: usize = 256;
 const MAX_TURNS: usize = 4;
+
+fn fastest(timed: impl Iterator<Item = (Shape, f32)>) -> Option<(Shape, f32)> {
+    timed.min_by(|a, b| a.1.total_cmp(&b.1))
+}
 
 impl Shape {
     pub const fn sharing(own: u32, panels: u32, across: u32) -> Self {
@@ -63,10 +69,18 @@ impl Shape {
         m.div_ceil(rows) * n.div_ceil(columns)
     }
 
+    /// Whether a workgroup has whole rows of `n` in its registers at once, so that it can normalise them.
+    pub fn holds_rows(self, fragments: &Fragments, n: usize) -> bool {
+        self.shares && self.turns == 1 && self.tile(fragments)[1] >= n
+    }
+
     fn fits(self, context: &Context, fragments: &Fragments) -> bool {
         let [rows, columns] = self.tile(fragments);
         let shared_bytes = match self.parts {
-            1 if self.shares => 2 * rows * STEP * size_of::<u16>(),
+            // The stages, and the totals of a norm.
+            1 if self.shares => {
+                rows * (2 * STEP * size_of::<u16>() + (self.across as usize + 2) * size_of::<f32>())
+            }
             1 => 0,
             parts => parts as usize * rows * columns * size_of::<f32>(),
         };
@@ -83,26 +97,43 @@ impl Shape {
         (waves as f32 + alone) * (rows * columns * (self.turns as usize * k + START)) as f32
     }
 
-    fn best_sharing(context: &Context, fragments: &Fragments, sizes: [usize; 3]) -> Option<Self> {
-        let depth = sizes[2];
-        let usable = SHARING
-            .into_iter()
-            .filter(|(shape, _, least)| depth >= *least && shape.fits(context, fragments));
-        let timed = usable.flat_map(|(shape, speed, _)| {
+    /// The shapes that share and can run, each with its time. There are none for a small product.
+    fn timed_sharing(
+        context: &Context,
+        fragments: &Fragments,
+        sizes: [usize; 3],
+    ) -> impl Iterator<Item = (Self, f32)> {
+        let [m, n, depth] = sizes;
+        let pays = MEDIUM.count(fragments, [m, n]) >= SHARING_FROM && !compiles_slowly(context);
+        let usable = SHARING.into_iter().filter(move |(shape, _, least)| {
+            pays && depth >= *least && shape.fits(context, fragments)
+        });
+        usable.flat_map(move |(shape, speed, _)| {
             (1..=MAX_TURNS.min(MAX_DEPTH / depth) as u32)
                 .map(move |turns| Self { turns, ..shape })
                 .map(move |shape| (shape, shape.load(fragments, sizes) / speed))
-        });
-        timed.min_by(|a, b| a.1.total_cmp(&b.1)).map(|best| best.0)
+        })
+    }
+
+    /// A shape that holds whole rows, if that beats the best shape and a norm after it.
+    pub fn for_whole_rows(
+        context: &Context,
+        fragments: &Fragments,
+        sizes: [usize; 3],
+    ) -> Option<Self> {
+        let [_, n, k] = sizes;
+        let timed = || Self::timed_sharing(context, fragments, sizes);
+        let whole = |(shape, _): &(Self, f32)| shape.holds_rows(fragments, n);
+        let ((shape, time), (_, best)) = (fastest(timed().filter(whole))?, fastest(timed())?);
+        (time <= best * (1.0 + NORM as f32 / (k + START) as f32)).then_some(shape)
     }
 
     pub fn choose(context: &Context, fragments: &Fragments, sizes: [usize; 3]) -> Self {
         let [m, n, _] = sizes;
         let wanted = match MEDIUM.count(fragments, [m, n]) {
-            SHARING_FROM.. if !compiles_slowly(context) => {
-                Self::best_sharing(context, fragments, sizes).unwrap_or(LARGE)
+            LARGE_FROM.. => {
+                fastest(Self::timed_sharing(context, fragments, sizes)).map_or(LARGE, |best| best.0)
             }
-            LARGE_FROM.. => LARGE,
             MEDIUM_FROM.. => MEDIUM,
             _ => SMALL,
         };

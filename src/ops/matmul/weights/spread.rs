@@ -6,7 +6,7 @@
 use super::STEP;
 use crate::runtime::{Context, Grid, kernels};
 use crate::tensor::{DType, Tensor};
-use crate::{Result, ops::product::best_fragment};
+use crate::{Features, Result, ops::product::best_fragment};
 
 /// The elements of a fragment that one invocation holds.
 const HELD: usize = 8;
@@ -89,6 +89,7 @@ impl Fragments {
         let lanes = context.limits().subgroup_size;
         let usable = best_fragment(context, dtype).filter(|shape| {
             context.adapter().matrices().spread_evenly
+                && context.features().contains(Features::SUBGROUPS)
                 && [shape.m, shape.n] == [shape.k; 2]
                 && shape.k <= 16
                 && shape.k * shape.k == HELD as u32 * lanes

@@ -41,7 +41,7 @@ fn activate(activation: Activation, Approx { value: x, slack }: Approx) -> Appro
     Approx { value, slack: STEEPEST * slack + 8.0 * ULP * x.abs().max(1.0) }
 }
 
-fn reference(x: &[Array], activation: Activation) -> Expected {
+pub fn reference(x: &[Array], activation: Activation) -> Expected {
     let product = matmul::reference(&x[0], &x[1]);
     let addends = x[2].zip(&x[3], product.dtype, |bias, residual| bias + residual);
     let sums = product.zip(&addends, product.dtype, |sum, addend| {

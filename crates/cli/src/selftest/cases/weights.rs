@@ -1,12 +1,14 @@
 //! Products with packed weights.
 
-use vkiln::Activation::{Gelu, Relu};
-use vkiln::DType::{BF16, F16, F32, I32};
-use vkiln::{Epilogue, PackedWeights, Tensor};
+use vkiln::Activation::{Clamp, Gelu, Relu};
+use vkiln::DType::{self, BF16, F16, F32, I32};
+use vkiln::{Epilogue, NormOptions, PackedWeights, Tensor};
 
-use super::epilogue::{add_layer, layer};
+use super::epilogue::{self, add_layer, layer};
 use super::matmul;
+use crate::selftest::array::Array;
 use crate::selftest::case::{Case, Table, Tensors};
+use crate::selftest::expected::{Approx, Expected, ULP};
 use crate::selftest::input::{Input, random};
 
 fn packed(x: &Tensor, weights: &Tensor, end: Epilogue) -> vkiln::Result<Tensor> {
@@ -19,6 +21,63 @@ fn product(x: &Tensors) -> vkiln::Result<Tensor> {
 
 fn add<'a>(table: &'a mut Table, name: &str, inputs: [Input; 2]) -> &'a mut Case {
     table.computes(name, inputs, product, |x| matmul::reference(&x[0], &x[1]))
+}
+
+const EPSILON: f32 = 0.25;
+
+/// A layer, and its norm's weight and bias. The product is whole numbers far from zero, so it is the
+/// same whether it is rounded before the norm or not.
+fn normed_layer(dtype: DType, sizes @ [.., n]: [usize; 3]) -> Vec<Input> {
+    let [x, w, bias, residual] = layer(dtype, sizes);
+    let x = x.whole(-1, 1).with(sizes[1], f64::NAN);
+    let product = [x, w.whole(-1, 1), bias.whole(-4, 4), residual.whole(140, 160)];
+    product.into_iter().chain([random(dtype, [n]), random(dtype, [n])]).collect()
+}
+
+fn normed(x: &Tensors) -> vkiln::Result<Tensor> {
+    let end = Epilogue::new().bias(&x[2]).residual(&x[3]).activation(Clamp(0.0, 155.0));
+    let norm = NormOptions::new(EPSILON).weight(x.get(4)).bias(x.get(5));
+    x[0].matmul_layer_norm(&PackedWeights::new(&x[1])?, end, norm)
+}
+
+fn normed_reference(x: &[Array]) -> Expected {
+    let mut result = epilogue::reference(x, Clamp(0.0, 155.0));
+    let n = x[2].items.len();
+    let factor = |input: usize, column: usize, otherwise| {
+        x.get(input).map_or(otherwise, |x| x.items[column])
+    };
+    for row in result.items.chunks_mut(n) {
+        let mean = row.iter().map(|item| item.value).sum::<f64>() / n as f64;
+        let variance = row.iter().map(|item| (item.value - mean).powi(2)).sum::<f64>() / n as f64;
+        let scale = (variance + f64::from(EPSILON)).sqrt().recip();
+        for (column, item) in row.iter_mut().enumerate() {
+            let (gain, bias) = (scale * factor(4, column, 1.0), factor(5, column, 0.0));
+            let slack = 8.0 * ULP * (gain.abs() * (mean + item.value) + bias.abs());
+            *item = Approx { value: (item.value - mean) * gain + bias, slack };
+        }
+    }
+    result
+}
+
+fn normed_cases(table: &mut Table) {
+    // The narrow rows fit every tile that can normalise, and the wide ones only the widest.
+    for (dtype, n, inputs) in [(F16, 28, 6), (F16, 380, 5), (BF16, 380, 6)] {
+        let mut layer = normed_layer(dtype, [101, 128, n]);
+        layer.truncate(inputs);
+        table
+            .computes(format!("{dtype}-norm-each-kernel/{n}"), layer, normed, normed_reference)
+            .on_each_kernel()
+            .slow_in_software(true);
+    }
+    for (name, dtype, inputs) in [("few-rows", F16, 6), ("no-weight", F16, 4), ("unpacked", F32, 6)]
+    {
+        let mut layer = normed_layer(dtype, [3, 64, 44]);
+        layer.truncate(inputs);
+        table.computes(format!("{dtype}-norm/{name}"), layer, normed, normed_reference);
+    }
+    let mut layer = normed_layer(F16, [3, 64, 44]);
+    layer[4] = random(F16, [43]);
+    table.refuses("norm-weight", layer, normed, "must broadcast to [44], and is [43]");
 }
 
 pub fn cases(table: &mut Table) {
@@ -62,6 +121,8 @@ pub fn cases(table: &mut Table) {
                 .slow_in_software(true);
         }
     }
+
+    normed_cases(table);
 
     let refusals = [
         ("inner-sizes", [side(&[2, 64]), w()], "inner sizes differ: [2, 64] × [128, 44]"),

@@ -1,0 +1,73 @@
+//! A product with packed weights and a layer norm of its rows, in one kernel.
+
+use super::{NAME, PackedWeights, Shape, aligned_rows};
+use crate::Result;
+use crate::ops::NormOptions;
+use crate::ops::epilogue::Epilogue;
+use crate::ops::tuning::run_best;
+use crate::tensor::Tensor;
+
+/// A layer norm as the kernel takes it.
+#[derive(Clone, Copy)]
+pub(super) struct RowNorm<'a> {
+    pub weight: &'a Tensor,
+    pub bias: Option<&'a Tensor>,
+    pub epsilon: f32,
+}
+
+impl<'a> RowNorm<'a> {
+    /// `None` unless the kernel can do just this, after a product with `weights`.
+    fn of(norm: NormOptions<'a>, weights: &PackedWeights) -> Option<Self> {
+        let NormOptions { weight, bias, epsilon, residual } = norm;
+        let readable = |vector: &Tensor| {
+            vector.shape() == [weights.shape[1]]
+                && vector.dtype() == weights.dtype()
+                && vector.is_contiguous()
+                && vector.is_aligned(4)
+        };
+        let suits = bias.is_none_or(readable)
+            && residual.is_none()
+            && (0.0..f32::INFINITY).contains(&epsilon);
+        weight.filter(|weight| suits && readable(weight)).map(|weight| Self {
+            weight,
+            bias,
+            epsilon,
+        })
+    }
+}
+
+impl Tensor {
+    /// [`matmul_weights`](Self::matmul_weights), and then a [`layer_norm`](Self::layer_norm) of the
+    /// last axis.
+    ///
+    /// Where that is faster, one kernel does both and the product is not rounded in between. It takes
+    /// a norm with a weight of the product's type, and with the residual in the `epilogue`.
+    pub fn matmul_layer_norm(
+        &self,
+        weights: &PackedWeights,
+        epilogue: Epilogue<'_>,
+        norm: NormOptions<'_>,
+    ) -> Result<Tensor> {
+        let apart = || self.matmul_weights(weights, epilogue)?.layer_norm(-1, norm);
+        let (Some(fragments), Some(norm)) = (&weights.fragments, RowNorm::of(norm, weights)) else {
+            return apart();
+        };
+        let (context, [k, n]) = (self.context(), weights.shape);
+        let (m, result) = weights.check(self)?;
+        let run = |shape: Option<Shape>| {
+            let Some(shape) = shape.filter(|_| m > 0) else { return apart() };
+            let target = Tensor::allocate(NAME, context, &result, self.dtype())?;
+            let (finish, rows) = (epilogue.prepare(NAME, &target, n)?, aligned_rows(self, [m, k])?);
+            weights.launch(fragments, shape, &rows, &target, &finish, Some(norm)).map(|()| target)
+        };
+        let shapes = || {
+            let all = Shape::candidates(context, fragments, k).into_iter();
+            [None]
+                .into_iter()
+                .chain(all.filter(|shape| shape.holds_rows(fragments, n)).map(Some))
+                .collect()
+        };
+        let default = Shape::for_whole_rows(context, fragments, [m, n, k]);
+        run_best(context, ("matmul_layer_norm", self.dtype(), [m, n, k]), default, shapes, run)
+    }
+}
