@@ -1,6 +1,7 @@
 //! The life of a lane's recordings: spare, open, in flight, and spare again.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Instant;
 
 use smallvec::SmallVec;
@@ -20,7 +21,7 @@ const WORTH_STARTING: u64 = 64;
 
 struct Batch {
     recording: Recording,
-    fence: Fence,
+    fence: Arc<Fence>,
     /// The position of its last operation.
     end: u64,
     submitted_at: Instant,
@@ -120,11 +121,12 @@ impl Batches {
             self.ticket = lane.queue.submit(&recording.commands, &self.waits, signal, &fence)?;
             Ok(fence)
         };
-        let fence = send().map_err(|cause| core.health.fail(cause))?;
+        let fence = Arc::new(send().map_err(|cause| core.health.fail(cause))?);
         self.waits.clear();
         self.last_look = 0;
-        self.in_flight.push_back(Batch { recording, fence, end, submitted_at: Instant::now() });
-        lane.timeline.set_submitted(end);
+        let submitted_at = Instant::now();
+        lane.timeline.set_submitted(end, &fence, submitted_at);
+        self.in_flight.push_back(Batch { recording, fence, end, submitted_at });
         // Done after the submission, while the device is busy, and not on the way out of a wait.
         self.recycle(core, lane, 0)
     }

@@ -1,38 +1,55 @@
 //! A lane's progress, which any thread can read and wait for without the lane's lock.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::health::Health;
 use crate::Result;
-use crate::vk::{AdapterKind, Device, Semaphore, SemaphoreId};
+use crate::vk::{AdapterKind, Device, Fence, Semaphore, SemaphoreId};
 
 /// A wait that polls offers its core to other threads only after this long.
 const SPIN: Duration = Duration::from_micros(60);
 /// A sleeper looks this often whether another thread has seen the Context fail.
 const NAP: Duration = Duration::from_millis(100);
+/// A batch of this age may have been ended by the driver. NVIDIA's can then leave a wait for the
+/// semaphore to time out for ever, and report the loss only to a wait for the fence.
+const OVERDUE: Duration = Duration::from_secs(1);
+
+/// A batch that was submitted.
+struct End {
+    position: u64,
+    fence: Weak<Fence>,
+    submitted_at: Instant,
+}
 
 pub(crate) struct Timeline {
     semaphore: Semaphore,
     health: Arc<Health>,
     submitted: AtomicU64,
-    /// The positions at which the unfinished batches end, in order.
-    ends: Mutex<VecDeque<u64>>,
+    /// The unfinished batches, in order.
+    ends: Mutex<VecDeque<End>>,
     /// The highest position that the host has seen finished.
     completed: AtomicU64,
     /// How long a wait polls before it sleeps.
     poll: Duration,
+    /// A software device's batches are often overdue, and never ended.
+    has_watchdog: bool,
 }
 
 impl Timeline {
     pub fn new(device: &Arc<Device>, health: &Arc<Health>, poll: Duration) -> Result<Self> {
         // A software device needs the core that spinning would take.
         let software = device.adapter().kind() == AdapterKind::Software;
+        let has_watchdog = !software;
+        #[cfg(test)]
+        let has_watchdog =
+            has_watchdog || device.faults.will_fail(crate::vk::faults::Site::FenceSleep);
         Ok(Self {
+            has_watchdog,
             semaphore: Semaphore::new(device)?,
             health: health.clone(),
             submitted: AtomicU64::new(0),
@@ -50,11 +67,11 @@ impl Timeline {
         self.submitted.load(Ordering::Acquire)
     }
 
-    pub fn set_submitted(&self, position: u64) {
+    pub fn set_submitted(&self, position: u64, fence: &Arc<Fence>, submitted_at: Instant) {
         let mut ends = self.ends.lock();
-        let finished = ends.partition_point(|&end| end <= self.completed());
+        let finished = ends.partition_point(|end| end.position <= self.completed());
         ends.drain(..finished);
-        ends.push_back(position);
+        ends.push_back(End { position, fence: Arc::downgrade(fence), submitted_at });
         self.submitted.store(position, Ordering::Release);
     }
 
@@ -64,8 +81,8 @@ impl Timeline {
     /// submission signals exactly.
     pub fn signal_for(&self, position: u64) -> u64 {
         let (ends, completed) = (self.ends.lock(), self.completed());
-        let end = ends.get(ends.partition_point(|&end| end < position));
-        if position <= completed { completed } else { end.copied().unwrap_or(position) }
+        let end = ends.get(ends.partition_point(|end| end.position < position));
+        if position <= completed { completed } else { end.map_or(position, |end| end.position) }
     }
 
     pub fn completed(&self) -> u64 {
@@ -123,16 +140,32 @@ impl Timeline {
             } else if now - start < poll {
                 std::thread::yield_now();
             } else {
-                self.semaphore
-                    .wait(self.signal_for(position), left.min(NAP))
+                self.nap(self.signal_for(position), left.min(NAP))
                     .map_err(|e| self.health.fail(e))?;
             }
         }
     }
 
+    /// The fence of the oldest unfinished batch, if that is [`OVERDUE`].
+    fn overdue_fence(&self) -> Option<Arc<Fence>> {
+        let ends = self.ends.lock();
+        let oldest = ends.iter().find(|end| end.position > self.completed())?;
+        oldest
+            .fence
+            .upgrade()
+            .filter(|_| self.has_watchdog && oldest.submitted_at.elapsed() >= OVERDUE)
+    }
+
+    /// Sleeps for at most `timeout`, and says whether the semaphore has then reached `value`.
+    fn nap(&self, value: u64, timeout: Duration) -> Result<bool> {
+        let Some(fence) = self.overdue_fence() else { return self.semaphore.wait(value, timeout) };
+        fence.sleep(timeout)?;
+        self.has_reached(value)
+    }
+
     /// Waits for all submitted work whatever the Context's health, for as long as the driver
     /// answers.
     pub fn drain(&self) {
-        while let Ok(false) = self.semaphore.wait(self.submitted(), NAP) {}
+        while let Ok(false) = self.nap(self.submitted(), NAP) {}
     }
 }

@@ -3,7 +3,8 @@
 use std::fmt::Debug;
 
 use super::child;
-use super::fixtures::{Increment, isolated};
+use super::fixtures::{Increment, isolated, own_device};
+use super::streams::rig::held;
 use crate::vk::faults::Site;
 use crate::{Buffer, Context, ContextConfig, Error, Format, Image, PinnedBuffer, Result};
 
@@ -75,6 +76,17 @@ fn every_waiter_gets_the_error() {
             }
         });
     }
+}
+
+#[test]
+fn a_loss_that_only_a_fence_reports_ends_the_wait() {
+    let device = own_device();
+    device.faults.inject(Site::FenceSleep, 1);
+    let context = Context::on_device(device, ContextConfig::default()).unwrap();
+    // The gate stands for work that the driver has ended: its semaphore is never signalled.
+    let (mut gate, items) = held(&context.default_stream(), 1);
+    assert!(in_flight(items.to_vec()).contains(&"held".into()));
+    gate.open();
 }
 
 #[test]

@@ -11,13 +11,15 @@ pub(crate) enum Site {
     Submit,
     /// Reading a semaphore finds the device lost.
     Poll,
+    /// Sleeping on a fence does.
+    FenceSleep,
     /// The heap is full.
     Allocate,
 }
 
 #[derive(Default)]
 pub(crate) struct Faults {
-    failures_left: [AtomicU32; 3],
+    failures_left: [AtomicU32; 4],
     no_timestamps: AtomicBool,
     /// Makes a fence read as unsignalled unless it is waited for.
     pub late_fences: AtomicBool,
@@ -41,11 +43,15 @@ impl Faults {
         self.no_timestamps.load(Relaxed)
     }
 
+    pub fn will_fail(&self, site: Site) -> bool {
+        self.failures_left[site as usize].load(Relaxed) > 0
+    }
+
     pub(super) fn at(&self, site: Site) -> Result<(), vk::Result> {
         let left = &self.failures_left[site as usize];
         match (left.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)), site) {
             (Err(_), _) => Ok(()),
-            (Ok(_), Site::Poll) => Err(vk::Result::ERROR_DEVICE_LOST),
+            (Ok(_), Site::Poll | Site::FenceSleep) => Err(vk::Result::ERROR_DEVICE_LOST),
             (Ok(_), Site::Submit | Site::Allocate) => Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY),
         }
     }

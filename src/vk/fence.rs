@@ -1,6 +1,7 @@
 //! Fences, and the pool that recycles them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ash::vk;
 
@@ -31,6 +32,19 @@ impl Fence {
         unsafe { self.device.raw.wait_for_fences(&[self.raw], true, u64::MAX) }
             .map_err(failed("vkWaitForFences"))
     }
+
+    /// Sleeps until a fence that was submitted signals, or `timeout` has passed.
+    pub fn sleep(&self, timeout: Duration) -> Result<()> {
+        let failed = failed("vkWaitForFences");
+        #[cfg(test)]
+        self.device.faults.at(super::faults::Site::FenceSleep).map_err(&failed)?;
+        let nanos = u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX);
+        // SAFETY: the fence is alive, and its pool resets none that is borrowed.
+        match unsafe { self.device.raw.wait_for_fences(&[self.raw], true, nanos) } {
+            Ok(()) | Err(vk::Result::TIMEOUT) => Ok(()),
+            Err(result) => Err(failed(result)),
+        }
+    }
 }
 
 impl Drop for Fence {
@@ -60,8 +74,9 @@ impl FencePool {
         Ok(Fence { device: self.device.clone(), raw: raw.map_err(failed("vkCreateFence"))? })
     }
 
-    /// Takes back a fence that has signalled.
-    pub fn recycle(&mut self, fence: Fence) -> Result<()> {
+    /// Takes back a fence that has signalled, unless a sleeper still has it.
+    pub fn recycle(&mut self, fence: Arc<Fence>) -> Result<()> {
+        let Some(fence) = Arc::into_inner(fence) else { return Ok(()) };
         // SAFETY: the fence is ours alone, and its submission has finished.
         unsafe { self.device.raw.reset_fences(&[fence.raw]) }.map_err(failed("vkResetFences"))?;
         self.free.push(fence);
