@@ -24,3 +24,6 @@ vec4 jet_product(vec4 a, vec4 b) {
 vec4 jet_of(vec3 f, bool is_axis, float direction) {
     return vec4(f.x, is_axis ? f.y : 0.0, f.y * direction, is_axis ? f.z * direction : 0.0);
 }
+
+// A part of a gradient overflows from 2^100 on, so that adding and unscaling the parts cannot.
+const uint OVERFLOWING_BITS = (127 + 100) << 23;

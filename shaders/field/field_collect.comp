@@ -1,5 +1,5 @@
 #version 460
-// Adds `source` to a gradient, and notes whether any of it is not finite. An invocation does one element.
+// Adds `source` to a gradient, and notes whether any of it overflows. An invocation does one element.
 //
 // variant narrow: NARROW
 #include "field/common.glsl"
@@ -19,5 +19,5 @@ void main() {
     if (at >= count) return;
     float sum = uintBitsToFloat(gradient.words[at]) + load_float(source, ELEMENT_TYPE, at);
     gradient.words[at] = floatBitsToUint(sum);
-    if (!is_finite(sum)) atomicMax(overflow.words[0], 1);
+    if (magnitude_bits(sum) >= OVERFLOWING_BITS) atomicMax(overflow.words[0], 1);
 }

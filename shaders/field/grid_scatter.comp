@@ -84,7 +84,7 @@ void main() {
         if (!MEASURES && magnitude_bits(term) != 0) add(level, entries[k] * FEATURES + feature, term);
     }
 #ifdef FLOAT_ATOMICS
-    if (most >= INFINITY_BITS) atomicMax(largest.words[0], 1);
+    if (most >= OVERFLOWING_BITS) atomicMax(largest.words[0], 1);
 #else
     // Only the exponent counts, so few invocations have anything new.
     most &= INFINITY_BITS;

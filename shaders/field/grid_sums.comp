@@ -30,5 +30,5 @@ void main() {
         sum += load_float(sums, TYPE_F32, first) + load_float(sums, TYPE_F32, first + size);
     }
     gradient.words[at] = floatBitsToUint(uintBitsToFloat(gradient.words[at]) + sum);
-    if (!is_finite(sum)) atomicMax(overflow.words[0], 1);
+    if (magnitude_bits(sum) >= OVERFLOWING_BITS) atomicMax(overflow.words[0], 1);
 }

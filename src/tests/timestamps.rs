@@ -14,7 +14,7 @@ fn operations_are_counted_and_their_times_are_unavailable() {
 
     assert_eq!(items.to_vec().unwrap(), [40]);
     assert_eq!(context.core().queries.lock().capacity(), 0);
-    assert_eq!((profile.entries().len(), profile.total_time()), (40, None));
+    assert_eq!((profile.entries().len(), profile.total_duration()), (40, None));
     assert!(profile.entries().iter().all(|e| e.start().is_none() && e.duration().is_none()));
     let table = profile.to_string();
     let row: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().collect();

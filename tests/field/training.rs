@@ -1,5 +1,6 @@
 //! What a trainer does beyond the arithmetic of one step.
 
+use vkiln::field::Trainer;
 use vkiln::{DType, Graph, Tensor};
 
 use crate::fixtures::*;
@@ -15,6 +16,38 @@ fn the_loss_falls_in_both_precisions() {
         let losses = Vec::from_iter((0..120).map(|_| trainer.step(&points, &targets).unwrap()));
         let [first, last] = [0, 119].map(|step| losses[step].item::<f32>().unwrap());
         assert!(last < first / 20.0, "{precision}: from {first} to {last}");
+    }
+}
+
+#[test]
+fn a_trainer_that_is_made_in_a_capture_is_whole_at_once() {
+    let context = global();
+    let json = small("f16", ADAM);
+    let plain = trainer(&context, &json);
+    let saved = plain.to_bytes().unwrap();
+    let make = || Ok([trainer(&context, &json), Trainer::from_bytes(&context, &saved)?]);
+    let (graph, made) = Graph::capture(&context, make).unwrap();
+    assert_eq!(graph.operation_count(), 0);
+    made.iter().for_each(|made| assert_eq!(made.to_bytes().unwrap(), saved));
+}
+
+#[test]
+fn a_gradient_that_overflows_only_in_sum_or_unscaled_is_skipped() {
+    let context = global();
+    for reproducible in [false, true] {
+        let json = format!(
+            r#"{{"n_input_dims": 2, "precision": "f32", "loss": {{"otype": "L2"}}, "optimizer": {{"otype": "SGD"}},
+                "encoding": {{"otype": "DenseGrid", "n_levels": 1, "base_resolution": 4, "reproducible": {reproducible}}}}}"#
+        );
+        let mut trainer = trainer(&context, &json);
+        let full = |shape: &[usize], value: f32| Tensor::full(&context, shape, value).unwrap();
+        let before = floats(&trainer.params());
+        trainer.step(&full(&[2000, 2], 0.5), &full(&[2000, 2], 1e38)).unwrap();
+        trainer.step_along(&full(&[before.len()], 3e38), 0.25).unwrap();
+        assert_eq!(
+            (trainer.status().unwrap().skipped_steps, floats(&trainer.params())),
+            (2, before)
+        );
     }
 }
 

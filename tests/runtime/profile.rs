@@ -48,7 +48,7 @@ fn entries_hold_names_sizes_and_labels() {
 fn times_add_up_and_fit_in_the_time_that_passed() {
     let start = Instant::now();
     let profile = sample("step");
-    let Some(total) = profile.total_time() else { return skip("the queue has no timestamps") };
+    let Some(total) = profile.total_duration() else { return skip("the queue has no timestamps") };
     assert!(Duration::ZERO < total && total < start.elapsed(), "{total:?}");
     assert_eq!(
         profile.entries().iter().map(ProfileEntry::duration).sum::<Option<_>>(),
@@ -56,7 +56,7 @@ fn times_add_up_and_fit_in_the_time_that_passed() {
     );
     assert_eq!(profile.entries()[0].start(), Some(Duration::ZERO));
     assert!(profile.entries()[3].start().unwrap() < start.elapsed());
-    assert!(profile.totals().is_sorted_by(|a, b| a.time >= b.time));
+    assert!(profile.totals().is_sorted_by(|a, b| a.duration >= b.duration));
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn starts_and_stops_must_alternate_and_a_profile_may_be_empty() {
     context.start_profiling().unwrap();
     assert_invalid(context.start_profiling(), "already");
     let profile = context.stop_profiling().unwrap();
-    assert_eq!(profile.total_time(), Some(Duration::ZERO));
+    assert_eq!(profile.total_duration(), Some(Duration::ZERO));
     assert!(!profile.to_string().contains("NaN"), "{profile}");
     assert!(serde_json::from_str::<Value>(&profile.to_chrome_trace()).is_ok());
 }

@@ -12,6 +12,15 @@ fn folder_of(path: &Path) -> &Path {
 
 /// Fails now, and not after the work, if a file has nowhere to go.
 pub fn check_writable(path: &Path) -> Result<()> {
+    if path.to_string_lossy().ends_with(std::path::is_separator) {
+        return Err(Failure::cannot("write", path, "it names a folder"));
+    }
+    // This finds a name that the file system does not take.
+    if let Some(error) =
+        path.symlink_metadata().err().filter(|e| e.kind() != io::ErrorKind::NotFound)
+    {
+        return Err(Failure::cannot("write", path, error));
+    }
     let probe = tempfile::tempfile_in(folder_of(path));
     probe.map(drop).map_err(|error| Failure::cannot("write", path, error))
 }

@@ -133,6 +133,10 @@ impl Trainer {
     }
 
     fn read(context: &Context, bytes: &[u8], name: &str) -> Result<Self> {
+        super::outside_capture(context, || Self::restore(context, bytes, name))
+    }
+
+    fn restore(context: &Context, bytes: &[u8], name: &str) -> Result<Self> {
         let refuse = |reason: String| Error::invalid(name, reason);
         let unreadable = |e: safetensors::SafeTensorError| {
             refuse(format!(
@@ -162,7 +166,8 @@ impl Trainer {
         {
             return Err(refuse("it is damaged: its checksum is wrong".into()));
         }
-        let config = Config::from_json(entry("config"))?;
+        let config = Config::from_json(entry("config"))
+            .map_err(|e| refuse(format!("its configuration is wrong: {e}")))?;
         let module = config.module(context)?;
         let misfit = |key: &str| {
             refuse(format!("its tensor {key:?} is missing, or does not fit its configuration"))

@@ -15,13 +15,13 @@ use super::config::{Loss, Optimizer, is_size};
 use super::random::trainer_seed;
 use super::{Module, default_loss_scale};
 use crate::runtime::kernels::codes;
-use crate::{DType, Error, Result, Tensor};
+use crate::{Context, DType, Error, Result, Tensor};
 
 /// A module with its parameters, a loss and an optimiser.
 ///
 /// The master parameters are `f32`. Every count and decision lives on the device, so a step never
-/// waits for the host, and can be captured in a [`Graph`](crate::Graph). A step whose gradient is
-/// not finite is skipped. If its loss was finite, it also halves the loss scale; 256 good steps
+/// waits for the host, and can be captured in a [`Graph`](crate::Graph). A step whose gradient
+/// overflows is skipped. If its loss was finite, it also halves the loss scale; 256 good steps
 /// double that again, up to the [default](default_loss_scale).
 pub struct Trainer {
     module: Module,
@@ -37,7 +37,7 @@ pub struct Trainer {
 pub struct TrainerStatus {
     /// The steps that were taken.
     pub steps: u32,
-    /// The steps that were left out, because their gradient was not finite.
+    /// The steps that were left out, because their gradient overflowed.
     pub skipped_steps: u32,
     /// What the next step multiplies the loss's gradient by.
     pub loss_scale: f32,
@@ -45,11 +45,21 @@ pub struct TrainerStatus {
     pub learning_rate: f32,
 }
 
+/// A graph that held a trainer's first values would put them back at each replay.
+fn outside_capture(
+    context: &Context,
+    make: impl FnOnce() -> Result<Trainer> + Send,
+) -> Result<Trainer> {
+    if context.is_capturing() { context.aside(make) } else { make() }
+}
+
 impl Trainer {
     /// Starts from the parameters that tiny-cuda-nn's trainer starts from with this seed.
     pub fn new(module: &Module, loss: Loss, optimizer: &Optimizer, seed: u32) -> Result<Self> {
-        let mut trainer = Self::blank(module, loss, optimizer)?;
-        trainer.set_params(&module.initial_params(trainer_seed(seed))?).map(|()| trainer)
+        outside_capture(module.context(), || {
+            let mut trainer = Self::blank(module, loss, optimizer)?;
+            trainer.set_params(&module.initial_params(trainer_seed(seed))?).map(|()| trainer)
+        })
     }
 
     fn blank(module: &Module, loss: Loss, optimizer: &Optimizer) -> Result<Self> {
@@ -155,6 +165,8 @@ impl Trainer {
     }
 
     /// The parameters in the module's precision. This is a view, which each step changes.
+    ///
+    /// Only read it: [`set_params`](Self::set_params) keeps all forms of the parameters alike.
     pub fn params(&self) -> Tensor {
         self.unpadded(&self.stepper.master.rounded)
     }

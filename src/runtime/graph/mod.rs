@@ -137,7 +137,7 @@ impl Graph {
     }
 
     /// How many dispatches and copies it holds.
-    pub fn operations(&self) -> usize {
+    pub fn operation_count(&self) -> usize {
         self.recordings().iter().map(|recording| recording.operations as usize).sum()
     }
 
@@ -157,7 +157,7 @@ impl Drop for Graph {
 
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Graph({} operations)", self.operations())
+        write!(f, "Graph({} operations)", self.operation_count())
     }
 }
 

@@ -87,13 +87,13 @@ impl Profiler {
 impl Session {
     fn add(&mut self, entry: ProfileEntry, capacity: usize) {
         let name = entry.name();
-        let new = || KernelTotal { name: name.into(), count: 0, time: Some(Duration::ZERO) };
+        let new = || KernelTotal { name: name.into(), count: 0, duration: Some(Duration::ZERO) };
         let total = match self.totals.get_mut(name) {
             Some(total) => total,
             None => self.totals.entry(name.into()).or_insert_with(new),
         };
         total.count += 1;
-        total.time = total.time.zip(entry.duration()).map(|(sum, time)| sum + time);
+        total.duration = total.duration.zip(entry.duration()).map(|(sum, time)| sum + time);
         self.entries.push_back(entry);
         if self.entries.len() > capacity {
             self.entries.pop_front();

@@ -64,7 +64,7 @@ pub struct KernelTotal {
     /// How often it ran.
     pub count: u64,
     /// Its time on the device in all. `None` if a queue that ran it has no timestamps.
-    pub time: Option<Duration>,
+    pub duration: Option<Duration>,
 }
 
 /// What ran between [`start_profiling`](crate::Context::start_profiling) and
@@ -85,7 +85,7 @@ impl Profile {
         let first = entries.iter().filter_map(|e| e.times).fold(f64::INFINITY, |a, t| a.min(t.0));
         entries.iter_mut().filter_map(|entry| entry.times.as_mut()).for_each(|t| t.0 -= first);
         entries.sort_by_key(ProfileEntry::start);
-        totals.sort_by(|a, b| b.time.cmp(&a.time).then_with(|| a.name.cmp(&b.name)));
+        totals.sort_by(|a, b| b.duration.cmp(&a.duration).then_with(|| a.name.cmp(&b.name)));
         Self { device: device.into(), entries, totals }
     }
 
@@ -101,8 +101,8 @@ impl Profile {
     }
 
     /// The sum of all operations' times. `None` if a queue has no timestamps.
-    pub fn total_time(&self) -> Option<Duration> {
-        self.totals.iter().map(|total| total.time).sum()
+    pub fn total_duration(&self) -> Option<Duration> {
+        self.totals.iter().map(|total| total.duration).sum()
     }
 }
 
@@ -118,8 +118,8 @@ fn printable(name: &str) -> String {
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let count = self.totals.iter().map(|total| total.count).sum();
-        let all = KernelTotal { name: "total".into(), count, time: self.total_time() };
-        let timed: Duration = self.totals.iter().filter_map(|total| total.time).sum();
+        let all = KernelTotal { name: "total".into(), count, duration: self.total_duration() };
+        let timed: Duration = self.totals.iter().filter_map(|total| total.duration).sum();
         let rows: Vec<_> =
             self.totals.iter().chain([&all]).map(|t| (printable(&t.name), t)).collect();
         // Formatting cannot pad wider than 16 bits, and a longer name gains nothing from padding.
@@ -129,7 +129,7 @@ impl fmt::Display for Profile {
             "{:width$} {:>8} {:>12} {:>12} {:>7}",
             "kernel", "count", "GPU ms", "mean µs", "share"
         )?;
-        for (name, &KernelTotal { count, time, .. }) in rows {
+        for (name, &KernelTotal { count, duration: time, .. }) in rows {
             write!(f, "\n{name:width$} {count:>8} ")?;
             match time.map(|time| time.as_secs_f64()) {
                 Some(seconds) => {

@@ -27,7 +27,7 @@ fn a_callback_takes_neither_the_stream_nor_the_capture_of_its_thread() {
     })
     .unwrap();
     stepped.wait().unwrap();
-    assert_eq!((still_capturing, graph.operations(), x.item::<i32>().unwrap()), (true, 0, 3));
+    assert_eq!((still_capturing, graph.operation_count(), x.item::<i32>().unwrap()), (true, 0, 3));
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn read_backs_and_waits_are_errors_that_leave_the_capture_whole() {
         step.run(&items)
     })
     .unwrap();
-    assert_eq!(graph.operations(), 1);
+    assert_eq!(graph.operation_count(), 1);
     graph.replay().unwrap();
     assert_eq!(items.to_vec().unwrap(), [1]);
 }
@@ -104,7 +104,7 @@ fn other_threads_and_contexts_go_on_during_a_capture() {
         side.scope(|| step.run(&items))
     })
     .unwrap();
-    assert_eq!(graph.operations(), 2);
+    assert_eq!(graph.operation_count(), 2);
     std::thread::scope(|scope| scope.spawn(|| graph.replay()).join().unwrap()).unwrap();
     assert_eq!(items.to_vec().unwrap(), [3]);
 }

@@ -19,7 +19,7 @@ fn a_replay_reads_the_new_inputs_and_is_one_operation() {
     let context = plain();
     let input = Tensor::full(&context, [2, 2], 0.0f32).unwrap();
     let (graph, output) = Graph::capture(&context, || input.matmul(&input)?.add(1.0)).unwrap();
-    assert_eq!((graph.operations(), graph.context()), (2, &context));
+    assert_eq!((graph.operation_count(), graph.context()), (2, &context));
     for x in [1.0f32, 2.0, 3.0] {
         input.write(&[x; 4]).unwrap();
         assert_eq!(journal(&context, || graph.replay().unwrap()).entries.len(), 1);

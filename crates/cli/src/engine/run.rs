@@ -48,7 +48,7 @@ pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
     let inputs = Vec::from_iter(engine.inputs().iter().map(|port| port.name()).zip(&tensors));
     if let Some(folder) = &arguments.output {
         std::fs::create_dir_all(folder).map_err(|error| Failure::cannot("make", folder, error))?;
-        file::check_writable(&folder.join("*.npy"))?;
+        file::check_writable(&folder.join("NAME.npy"))?;
     }
 
     let mut execution = ExecutionContext::new(&engine);

@@ -21,7 +21,9 @@ const SOFTWARE_BATCH: usize = 1 << 12;
 /// How often the progress bar waits for the device.
 const REPORTS: Duration = Duration::from_millis(250);
 const DIVERGED: &str =
-    "training diverged, so nothing is written: the field is not finite. Try a lower learning_rate";
+    "training diverged, so nothing is written: the field overflows. Try a lower learning_rate";
+/// After this many skipped steps in a row the loss scale is at its least, so no later step is taken.
+const HOPELESS: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -158,8 +160,11 @@ fn train(trainer: &mut Trainer, canvas: &Canvas, arguments: &Arguments) -> Resul
     let generator =
         Generator::new(context, u64::from(before.steps) << 32 | u64::from(arguments.seed))?;
     let (bar, start) = (console::progress(arguments.steps), Instant::now());
-    let mut reported = start;
-    for _ in 0..arguments.steps {
+    let (mut reported, mut near_the_end) = (start, None);
+    for left in (1..=arguments.steps).rev() {
+        if left == HOPELESS {
+            near_the_end = Some(trainer.status()?);
+        }
         let points = generator.uniform([batch, 2], DType::F32)?;
         let targets = canvas.sample(&points)?;
         trainer.step(&points, &targets)?;
@@ -179,8 +184,13 @@ fn train(trainer: &mut Trainer, canvas: &Canvas, arguments: &Arguments) -> Resul
         }
         bar.inc(1);
     }
-    let skipped = trainer.status()?.skipped_steps.wrapping_sub(before.skipped_steps);
+    let after = trainer.status()?;
+    let skipped = after.skipped_steps.wrapping_sub(before.skipped_steps);
     drop(bar);
+    // The moving average may still draw a picture, but its checkpoint could never be trained again.
+    if after.steps != before.steps && near_the_end.is_some_and(|near| near.steps == after.steps) {
+        return Err(Failure::Failed(DIVERGED.into()));
+    }
     let (steps, seconds) = (arguments.steps, start.elapsed().as_secs_f64());
     if skipped > 0 && skipped as usize == steps {
         log::warn!("every step overflowed, so nothing was learned; check the loss");

@@ -66,6 +66,8 @@ fn fit_refuses_bad_files_and_overwrites_no_input() {
         ("ramp.png -o out.jpg", 2, ["out.jpg", ".png"]),
         ("ramp.png -o out.png --batch 0", 2, ["--batch", "zero"]),
         ("ramp.png -o none/out.png", 1, ["cannot write", "none/out.png"]),
+        ("ramp.png -o out.png --save new/", 1, ["new/", "names a folder"]),
+        (&format!("ramp.png -o out.png --save {}", "n".repeat(300)), 1, ["cannot write", "nnn"]),
         ("cut.png -o out.png", 1, ["cannot read", "cut.png"]),
         ("small.json -o out.png", 1, ["small.json", "not a PNG"]),
         ("ramp.png -o out.png --config bad.json", 1, ["bad.json", "network.activation"]),
@@ -82,12 +84,20 @@ fn fit_refuses_bad_files_and_overwrites_no_input() {
 fn a_fit_that_diverges_fails_and_keeps_the_old_checkpoint() {
     let folder = with_ramp();
     folder.put("wild.json", r#"{"optimizer": {"otype": "Adam", "learning_rate": 1e30}}"#);
+    // Here the picture stays finite, and the steps are skipped.
+    folder.put("stuck.json", r#"{"optimizer": {"learning_rate": 3},
+        "encoding": {"otype": "HashGrid", "n_levels": 3, "log2_hashmap_size": 8, "reproducible": true},
+        "network": {"n_neurons": 16, "n_hidden_layers": 2, "output_activation": "Exponential"}}"#);
     folder.put("kept", "an earlier checkpoint");
-    let line = "field fit ramp.png -o out.png --config wild.json --batch 100 --steps 6 --save kept";
-    let stderr = folder.vkiln(line).exits(1).stderr;
-    assert!(stderr.contains("diverged"), "{stderr}");
-    assert_eq!(fs::read(folder.path("kept")).unwrap(), b"an earlier checkpoint");
-    assert!(!folder.path("out.png").exists());
+    for run in ["wild.json --batch 100 --steps 6", "stuck.json --batch 256 --steps 50"] {
+        let stderr = folder
+            .vkiln(&format!("field fit ramp.png -o out.png --save kept --config {run}"))
+            .exits(1)
+            .stderr;
+        assert!(stderr.contains("diverged"), "{stderr}");
+        assert_eq!(fs::read(folder.path("kept")).unwrap(), b"an earlier checkpoint");
+        assert!(!folder.path("out.png").exists());
+    }
 }
 
 #[test]
