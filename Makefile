@@ -37,7 +37,7 @@ test:
 	$(CARGO) run $(BURN_FLAGS) --quiet --example digits
 	$(CARGO) run $(BURN_FLAGS) --quiet --example field
 
-# Every case of every kernel, of which `test` runs a sample.
+# All of `vkiln selftest`, of which `test` runs a sample.
 selftest:
 	@tools/setup test
 	$(CARGO) test $(CARGO_FLAGS) --test cli every_case_passes -- --ignored

@@ -19,7 +19,7 @@ pub enum Error {
         reason: String,
     },
 
-    /// The caller passed something that the call cannot take. Nothing was recorded.
+    /// The caller passed something that the call cannot take. No tensor has changed.
     #[error("{operation}: {reason}")]
     #[non_exhaustive]
     InvalidArgument {

@@ -43,6 +43,45 @@ fn fused_operators_of_version_1_keep_their_meaning() {
     assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-5), "{found:?}");
 }
 
+const EPILOGUES: &[u8] = include_bytes!("plans/v1-epilogues.plan");
+
+/// A row for each of six more activations, and two for products with a norm. The results are ONNX
+/// Runtime's.
+#[test]
+fn epilogues_of_version_1_keep_their_meaning() {
+    let found = run(&load(EPILOGUES).unwrap(), &[1.5, -2.0]).unwrap();
+    let expected = [
+        [0.02315, 0.04707, 0.91671, 0.98028],
+        [-0.99937, 0.96962, 0.33776, 0.78958],
+        [-0.25635, 4.97656, 4.14062, -0.29260],
+        [3.66375, -0.04540, -0.07108, 0.88367],
+        [0.76562, -0.91211, 2.78906, 4.19531],
+        [0.25000, 0.25000, -0.50000, 0.25000],
+        [0.47669, -0.34063, -0.56680, -0.52301],
+        [-0.22506, 0.69011, 0.71371, -0.06854],
+    ];
+    assert_eq!(found.len(), 32);
+    assert!(
+        found.iter().zip(expected.as_flattened()).all(|(a, b)| (a - b).abs() < 1e-5),
+        "{found:?}"
+    );
+}
+
+#[test]
+fn what_a_later_release_adds_to_a_fused_operator_is_refused() {
+    for (old, new, words) in [
+        ("epsilon", "upsilon", "the attribute \"upsilon\""),
+        ("sigmoid", "softmax", "no activation"),
+        ("MatMulNorm\x01", "MatMulNorm\x02", "opset 2"),
+    ] {
+        let mut plan = EPILOGUES.to_vec();
+        let at = plan.windows(old.len()).position(|bytes| bytes == old.as_bytes()).unwrap();
+        plan[at..][..new.len()].copy_from_slice(new.as_bytes());
+        repair_checksum(&mut plan);
+        assert_refused(load(&plan), &[words]);
+    }
+}
+
 #[test]
 fn each_cut_and_each_changed_byte_is_refused() {
     let plan = build(sample()).unwrap().to_bytes().unwrap();

@@ -3,7 +3,7 @@
 use super::rewrite::{Earlier, either, new_node};
 use crate::engine::model::{Attribute, Node, ValueId};
 use crate::engine::ops::fused::{
-    ACTIVATION, BIAS, CONV, MATMUL, MATMUL_NORM, OPSET, PARAMETERS, RESIDUAL,
+    ACTIVATION, BIAS, CONV, CONV_ATTRIBUTES, MATMUL, MATMUL_NORM, OPSET, PARAMETERS, RESIDUAL,
 };
 
 pub(super) fn fuse(earlier: &mut Earlier, node: &Node) -> Option<Node> {
@@ -31,7 +31,7 @@ pub(super) fn fuse(earlier: &mut Earlier, node: &Node) -> Option<Node> {
 fn with_norm(earlier: &Earlier, norm: &Node) -> Option<Node> {
     let (input, factors) = ((*norm.inputs.first()?)?, &norm.inputs[1..]);
     let simple = matches!(norm.int("axis").ok()?, None | Some(-1))
-        && matches!(norm.outputs[..], [Some(_)])
+        && matches!(factors, [Some(_)] | [Some(_), _])
         && factors.iter().flatten().all(|&factor| earlier.vector(factor).is_some());
     let activated = || earlier.sole_source(input).filter(|node| node.op == MATMUL).cloned();
     let mut fused = open_product(earlier, input).or_else(activated)?;
@@ -47,7 +47,11 @@ fn open_product(earlier: &Earlier, value: ValueId) -> Option<Node> {
     let mut fused = match (&*node.op, node.inputs.len()) {
         (MATMUL | CONV, _) if !node.attributes.contains_key(ACTIVATION) => node.clone(),
         ("MatMul", 2) => new_node(MATMUL, OPSET, &node.inputs, []),
-        ("Conv", 2 | 3) => Node { op: CONV.into(), opset: OPSET, ..node.clone() },
+        ("Conv", 2 | 3) => {
+            let mut conv = Node { op: CONV.into(), opset: OPSET, ..node.clone() };
+            conv.attributes.retain(|name, _| CONV_ATTRIBUTES.contains(&name.as_str()));
+            conv
+        }
         ("Gemm", 2 | 3) => {
             let is_one = |name| node.float(name).is_ok_and(|factor| factor.unwrap_or(1.0) == 1.0);
             let plain = is_one("alpha") && is_one("beta") && !node.flag("transA", false).ok()?;

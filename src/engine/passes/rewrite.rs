@@ -29,7 +29,8 @@ pub(super) fn rewrite(model: &mut Model, rule: Rule) {
     let (readers, nodes) = (count_readers(model), std::mem::take(&mut model.graph.nodes));
     let mut earlier = Earlier { producers: vec![None; readers.len()], readers, model };
     for (index, node) in nodes.into_iter().enumerate() {
-        let node = match rule(&mut earlier, &node) {
+        // Every rule's node has one output.
+        let node = match (node.outputs.len() == 1).then(|| rule(&mut earlier, &node)).flatten() {
             Some(new) => Node { name: node.name, outputs: node.outputs, ..new },
             None => node,
         };

@@ -4,7 +4,10 @@
 //! the same result step by step.
 
 mod attention;
+mod form;
 mod products;
+
+pub(crate) use form::CONV_ATTRIBUTES;
 
 use super::Operator;
 
@@ -26,8 +29,8 @@ pub(crate) const SCALE: usize = 4;
 pub(crate) const ATTENTION: &str = "vkiln.Attention";
 
 pub(super) const TABLES: &[&[Operator]] = &[&[
-    Operator::new(MATMUL, products::matmul),
-    Operator::new(MATMUL_NORM, products::matmul_norm),
-    Operator::new(CONV, products::conv),
-    Operator::new(ATTENTION, attention::attention),
+    Operator::new(MATMUL, products::matmul).limited("", form::check),
+    Operator::new(MATMUL_NORM, products::matmul_norm).limited("", form::check),
+    Operator::new(CONV, products::conv).limited("", form::check),
+    Operator::new(ATTENTION, attention::attention).limited("", form::check),
 ]];

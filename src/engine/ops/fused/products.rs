@@ -2,13 +2,14 @@
 
 use super::{ACTIVATION, BIAS, PARAMETERS, RESIDUAL, SCALE};
 use crate::engine::call::{Call, Outputs, one};
+use crate::engine::model::Node;
 use crate::engine::ops::nn::{convolve, epsilon, trailing_norm};
 use crate::engine::value::Value;
 use crate::{Activation, Epilogue, Error, Expr, NormOptions, Result, Tensor};
 
-fn activation(call: &Call) -> Result<Option<Activation>> {
-    let Some(name) = call.node.text(ACTIVATION)? else { return Ok(None) };
-    Ok(Some(match (name, call.node.floats(PARAMETERS)?.unwrap_or_default()) {
+pub(super) fn activation(node: &Node) -> Result<Option<Activation>> {
+    let Some(name) = node.text(ACTIVATION)? else { return Ok(None) };
+    Ok(Some(match (name, node.floats(PARAMETERS)?.unwrap_or_default()) {
         ("relu", []) => Activation::Relu,
         ("sigmoid", []) => Activation::Sigmoid,
         ("tanh", []) => Activation::Tanh,
@@ -17,7 +18,7 @@ fn activation(call: &Call) -> Result<Option<Activation>> {
         ("gelu_tanh", []) => Activation::GeluTanh,
         ("leaky_relu", &[slope]) => Activation::LeakyRelu(slope),
         ("clamp", &[low, high]) => Activation::Clamp(low, high),
-        other => return Err(call.node.invalid(format!("there is no activation {other:?}"))),
+        other => return Err(node.invalid(format!("there is no activation {other:?}"))),
     }))
 }
 
@@ -41,7 +42,7 @@ fn apart(call: &Call, product: &Tensor, addends: &[usize]) -> Result<Tensor> {
     for &addend in addends.iter().filter(|&&addend| call.has(addend)) {
         sum = sum.add(call.expr(addend)?);
     }
-    activation(call)?.into_iter().fold(sum, activate).eval()
+    activation(call.node)?.into_iter().fold(sum, activate).eval()
 }
 
 fn with_epilogue<T>(call: &Call, body: impl FnOnce(Epilogue) -> Result<T>) -> Result<T> {
@@ -50,7 +51,7 @@ fn with_epilogue<T>(call: &Call, body: impl FnOnce(Epilogue) -> Result<T>) -> Re
         Epilogue::new()
             .bias(bias.as_ref())
             .residual(residual.as_ref())
-            .activation(activation(call)?),
+            .activation(activation(call.node)?),
     )
 }
 
@@ -74,7 +75,7 @@ pub(super) fn matmul_norm(call: &Call) -> Result<Outputs> {
     let (a, scale, shift) = (call.tensor(0)?, call.tensor(SCALE)?, call.optional(SCALE + 1)?);
     if let Value::Packed(_, weights) = call.value(1)? {
         let norm = NormOptions::new(epsilon(call)?).weight(&scale).bias(shift.as_ref());
-        match with_epilogue(call, |epilogue| a.matmul_layer_norm(weights, epilogue, norm)) {
+        match with_epilogue(call, |epilogue| a.matmul_weights_layer_norm(weights, epilogue, norm)) {
             Err(Error::InvalidArgument { .. }) => {}
             result => return one(result?),
         }
@@ -91,8 +92,10 @@ pub(super) fn matmul_norm(call: &Call) -> Result<Outputs> {
 
 pub(super) fn conv(call: &Call) -> Result<Outputs> {
     let residual = call.optional(RESIDUAL)?;
-    match convolve(call, Epilogue::new().residual(residual.as_ref()).activation(activation(call)?))
-    {
+    match convolve(
+        call,
+        Epilogue::new().residual(residual.as_ref()).activation(activation(call.node)?),
+    ) {
         Err(Error::InvalidArgument { .. }) => {
             one(apart(call, &convolve(call, Epilogue::new())?, &[RESIDUAL])?)
         }

@@ -42,7 +42,7 @@ impl Tensor {
     ///
     /// Where that is faster, one kernel does both and the product is not rounded in between. It takes
     /// a norm with a weight of the product's type, and with the residual in the `epilogue`.
-    pub fn matmul_layer_norm(
+    pub fn matmul_weights_layer_norm(
         &self,
         weights: &PackedWeights,
         epilogue: Epilogue<'_>,
@@ -68,6 +68,12 @@ impl Tensor {
                 .collect()
         };
         let default = Shape::for_whole_rows(context, fragments, [m, n, k]);
-        run_best(context, ("matmul_layer_norm", self.dtype(), [m, n, k]), default, shapes, run)
+        run_best(
+            context,
+            ("matmul_weights_layer_norm", self.dtype(), [m, n, k]),
+            default,
+            shapes,
+            run,
+        )
     }
 }

@@ -37,7 +37,7 @@ fn normed_layer(dtype: DType, sizes @ [.., n]: [usize; 3]) -> Vec<Input> {
 fn normed(x: &Tensors) -> vkiln::Result<Tensor> {
     let end = Epilogue::new().bias(&x[2]).residual(&x[3]).activation(Clamp(0.0, 155.0));
     let norm = NormOptions::new(EPSILON).weight(x.get(4)).bias(x.get(5));
-    x[0].matmul_layer_norm(&PackedWeights::new(&x[1])?, end, norm)
+    x[0].matmul_weights_layer_norm(&PackedWeights::new(&x[1])?, end, norm)
 }
 
 fn normed_reference(x: &[Array]) -> Expected {
@@ -67,7 +67,7 @@ fn normed_cases(table: &mut Table) {
         table
             .computes(format!("{dtype}-norm-each-kernel/{n}"), layer, normed, normed_reference)
             .on_each_kernel()
-            .slow_in_software(true);
+            .slow_in_software(n == 28 || dtype == BF16);
     }
     for (name, dtype, inputs) in [("few-rows", F16, 6), ("no-weight", F16, 4), ("unpacked", F32, 6)]
     {

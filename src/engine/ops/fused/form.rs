@@ -1,0 +1,40 @@
+//! What the nodes of vkiln's own operators may hold.
+//!
+//! A later release may put more into a plan. Leaving that out would give wrong results, so it is refused.
+
+use super::{
+    ACTIVATION, ATTENTION, CONV, MATMUL_NORM, OPSET, PARAMETERS, RESIDUAL, SCALE, products,
+};
+use crate::Result;
+use crate::engine::model::{Model, Node};
+
+/// Those of ONNX's `Conv`.
+pub(crate) const CONV_ATTRIBUTES: [&str; 6] =
+    ["auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"];
+
+pub(super) fn check(node: &Node, _: &Model) -> Result<()> {
+    let (needed, most, own): (&[usize], usize, &[&str]) = match &*node.op {
+        ATTENTION => (&[0, 1, 2], 6, &["scale", "axis", "flattens"]),
+        CONV => (&[0, 1], RESIDUAL + 1, &CONV_ATTRIBUTES),
+        MATMUL_NORM => (&[0, 1, SCALE], SCALE + 2, &["transB", "epsilon"]),
+        _ => (&[0, 1], RESIDUAL + 1, &["transB"]),
+    };
+    let is_known = |name: &str| {
+        own.contains(&name) || (node.op != ATTENTION && [ACTIVATION, PARAMETERS].contains(&name))
+    };
+    let newer =
+        |what: String| Err(node.unsupported(format!("{what}, which a later vkiln may know")));
+    if node.opset != OPSET {
+        return newer(format!("opset {}", node.opset));
+    }
+    if let Some(name) = node.attributes.keys().find(|name| !is_known(name)) {
+        return newer(format!("the attribute {name:?}"));
+    }
+    if node.inputs.len() > most || node.outputs.len() > 1 {
+        return newer(format!("{} inputs and {} outputs", node.inputs.len(), node.outputs.len()));
+    }
+    if let Some(input) = needed.iter().find(|&&input| node.input(input).is_none()) {
+        return Err(node.invalid(format!("input {input} is missing")));
+    }
+    products::activation(node).map(drop)
+}
