@@ -84,12 +84,16 @@ fn fit_refuses_bad_files_and_overwrites_no_input() {
 fn a_fit_that_diverges_fails_and_keeps_the_old_checkpoint() {
     let folder = with_ramp();
     folder.put("wild.json", r#"{"optimizer": {"otype": "Adam", "learning_rate": 1e30}}"#);
-    // Here the picture stays finite, and the steps are skipped.
-    folder.put("stuck.json", r#"{"optimizer": {"learning_rate": 3},
-        "encoding": {"otype": "HashGrid", "n_levels": 3, "log2_hashmap_size": 8, "reproducible": true},
-        "network": {"n_neurons": 16, "n_hidden_layers": 2, "output_activation": "Exponential"}}"#);
+    // One step takes the outputs to about 1e22. The picture stays finite, and every gradient overflows.
+    let stuck = SMALL
+        .replace("0.02", "1e7")
+        .replace(r#""n_neurons""#, r#""precision": "f32", "activation": "None", "n_neurons""#);
+    folder.put("stuck.json", stuck);
+    let short =
+        folder.vkiln("field fit ramp.png -o early.png --config stuck.json --batch 256 --steps 5");
+    assert_has(&short.exits(0).stdout, &["4 skipped"]);
     folder.put("kept", "an earlier checkpoint");
-    for run in ["wild.json --batch 100 --steps 6", "stuck.json --batch 256 --steps 50"] {
+    for run in ["wild.json --batch 100 --steps 6", "stuck.json --batch 256 --steps 20"] {
         let stderr = folder
             .vkiln(&format!("field fit ramp.png -o out.png --save kept --config {run}"))
             .exits(1)
