@@ -1,6 +1,5 @@
 //! What a trainer does beyond the arithmetic of one step.
 
-use vkiln::field::Trainer;
 use vkiln::{DType, Graph, Tensor};
 
 use crate::fixtures::*;
@@ -17,18 +16,6 @@ fn the_loss_falls_in_both_precisions() {
         let [first, last] = [0, 119].map(|step| losses[step].item::<f32>().unwrap());
         assert!(last < first / 20.0, "{precision}: from {first} to {last}");
     }
-}
-
-#[test]
-fn a_trainer_that_is_made_in_a_capture_is_whole_at_once() {
-    let context = global();
-    let json = small("f16", ADAM);
-    let plain = trainer(&context, &json);
-    let saved = plain.to_bytes().unwrap();
-    let make = || Ok([trainer(&context, &json), Trainer::from_bytes(&context, &saved)?]);
-    let (graph, made) = Graph::capture(&context, make).unwrap();
-    assert_eq!(graph.operation_count(), 0);
-    made.iter().for_each(|made| assert_eq!(made.to_bytes().unwrap(), saved));
 }
 
 #[test]

@@ -133,10 +133,6 @@ impl Trainer {
     }
 
     fn read(context: &Context, bytes: &[u8], name: &str) -> Result<Self> {
-        super::outside_capture(context, || Self::restore(context, bytes, name))
-    }
-
-    fn restore(context: &Context, bytes: &[u8], name: &str) -> Result<Self> {
         let refuse = |reason: String| Error::invalid(name, reason);
         let unreadable = |e: safetensors::SafeTensorError| {
             refuse(format!(

@@ -15,7 +15,7 @@ use super::config::{Loss, Optimizer, is_size};
 use super::random::trainer_seed;
 use super::{Module, default_loss_scale};
 use crate::runtime::kernels::codes;
-use crate::{Context, DType, Error, Result, Tensor};
+use crate::{DType, Error, Result, Tensor};
 
 /// A module with its parameters, a loss and an optimiser.
 ///
@@ -45,21 +45,14 @@ pub struct TrainerStatus {
     pub learning_rate: f32,
 }
 
-/// A graph that held a trainer's first values would put them back at each replay.
-fn outside_capture(
-    context: &Context,
-    make: impl FnOnce() -> Result<Trainer> + Send,
-) -> Result<Trainer> {
-    if context.is_capturing() { context.aside(make) } else { make() }
-}
-
 impl Trainer {
     /// Starts from the parameters that tiny-cuda-nn's trainer starts from with this seed.
+    ///
+    /// Make it before a graph's capture. Within one it has no values until a replay, and each replay
+    /// starts it anew.
     pub fn new(module: &Module, loss: Loss, optimizer: &Optimizer, seed: u32) -> Result<Self> {
-        outside_capture(module.context(), || {
-            let mut trainer = Self::blank(module, loss, optimizer)?;
-            trainer.set_params(&module.initial_params(trainer_seed(seed))?).map(|()| trainer)
-        })
+        let mut trainer = Self::blank(module, loss, optimizer)?;
+        trainer.set_params(&module.initial_params(trainer_seed(seed))?).map(|()| trainer)
     }
 
     fn blank(module: &Module, loss: Loss, optimizer: &Optimizer) -> Result<Self> {
