@@ -5,9 +5,7 @@ use crate::engine::array::Array;
 use crate::engine::model::Node;
 
 pub(super) fn fold(earlier: &mut Earlier, node: &Node) -> Option<Node> {
-    let fixed = node.op == "BatchNormalization"
-        && node.outputs.len() == 1
-        && !node.flag("training_mode", false).ok()?;
+    let fixed = node.op == "BatchNormalization" && !node.flag("training_mode", false).ok()?;
     let mut conv = earlier
         .sole_source(node.input(0).filter(|_| fixed)?)
         .filter(|conv| conv.op == "Conv")?

@@ -29,16 +29,17 @@ pub(super) fn fuse(earlier: &mut Earlier, node: &Node) -> Option<Node> {
 }
 
 fn with_norm(earlier: &Earlier, norm: &Node) -> Option<Node> {
-    let (input, factors) = ((*norm.inputs.first()?)?, &norm.inputs[1..]);
+    let (input, factors) = (norm.input(0)?, &norm.inputs[1..]);
     let simple = matches!(norm.int("axis").ok()?, None | Some(-1))
         && matches!(factors, [Some(_)] | [Some(_), _])
         && factors.iter().flatten().all(|&factor| earlier.vector(factor).is_some());
     let activated = || earlier.sole_source(input).filter(|node| node.op == MATMUL).cloned();
-    let mut fused = open_product(earlier, input).or_else(activated)?;
+    let product = open_product(earlier, input).or_else(activated);
+    let mut fused = product.filter(|product| simple && product.op == MATMUL)?;
     let epsilon = norm.attributes.get("epsilon").cloned();
     fused.attributes.extend(epsilon.map(|epsilon| ("epsilon".into(), epsilon)));
     fused.inputs.extend(factors);
-    (simple && fused.op == MATMUL).then(|| Node { op: MATMUL_NORM.into(), ..fused })
+    Some(Node { op: MATMUL_NORM.into(), ..fused })
 }
 
 /// What computes `value`, as a fused node that has no activation yet.

@@ -42,6 +42,10 @@ impl<'a> NormOptions<'a> {
         Self { residual: residual.into(), ..self }
     }
 
+    pub(in crate::ops) fn has_valid_epsilon(self) -> bool {
+        (0.0..f32::INFINITY).contains(&self.epsilon)
+    }
+
     /// Checks the options against `input`, for a weight and a bias of `shape`.
     pub(super) fn operands(
         self,
@@ -50,7 +54,7 @@ impl<'a> NormOptions<'a> {
         input: &Tensor,
         shape: &[usize],
     ) -> Result<Operands> {
-        if !(0.0..f32::INFINITY).contains(&self.epsilon) {
+        if !self.has_valid_epsilon() {
             let reason =
                 format!("epsilon must be finite and not negative, and is {}", self.epsilon);
             return Err(Error::invalid(name, reason));

@@ -22,7 +22,7 @@ const SOFTWARE_BATCH: usize = 1 << 12;
 const REPORTS: Duration = Duration::from_millis(250);
 const DIVERGED: &str =
     "training diverged, so nothing is written: the field overflows. Try a lower learning_rate";
-/// After this many skipped steps in a row the loss scale is at its least, so no later step is taken.
+/// This many skipped steps in a row are more than the loss scale has halvings, so it cannot mend them.
 const HOPELESS: usize = 16;
 
 #[derive(clap::Args)]
@@ -187,7 +187,7 @@ fn train(trainer: &mut Trainer, canvas: &Canvas, arguments: &Arguments) -> Resul
     let after = trainer.status()?;
     let skipped = after.skipped_steps.wrapping_sub(before.skipped_steps);
     drop(bar);
-    // The moving average may still draw a picture, but its checkpoint could never be trained again.
+    // The moving average may still draw a picture, but training from its checkpoint would be stuck.
     if after.steps != before.steps && near_the_end.is_some_and(|near| near.steps == after.steps) {
         return Err(Failure::Failed(DIVERGED.into()));
     }

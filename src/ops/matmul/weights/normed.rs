@@ -25,9 +25,7 @@ impl<'a> RowNorm<'a> {
                 && vector.is_contiguous()
                 && vector.is_aligned(4)
         };
-        let suits = bias.is_none_or(readable)
-            && residual.is_none()
-            && (0.0..f32::INFINITY).contains(&epsilon);
+        let suits = bias.is_none_or(readable) && residual.is_none() && norm.has_valid_epsilon();
         weight.filter(|weight| suits && readable(weight)).map(|weight| Self {
             weight,
             bias,
