@@ -39,7 +39,9 @@ fn generate() -> Result<(), String> {
         ));
     }
 
-    let wanted = Vec::from_iter(sources.iter().filter(|source| is_enabled(&source.path)));
+    // `vk` lies below the launcher, and embeds its own shader.
+    let launched = sources.iter().filter(|source| !source.path.starts_with("vk/"));
+    let wanted = Vec::from_iter(launched.filter(|source| is_enabled(&source.path)));
     let lists = wanted.iter().filter(|source| source.path.ends_with("/codes.glsl"));
     let mut code = registry::codes(&String::from_iter(lists.map(|source| &*source.text)));
     for source in wanted {

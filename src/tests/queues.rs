@@ -28,3 +28,21 @@ fn a_queue_is_returned_with_the_last_handle() {
     }
     assert_eq!(QueueLease::borrowers(&device), 0);
 }
+
+#[test]
+fn nvidias_workarounds_are_valid_on_any_device() {
+    let mut device = own_device();
+    Arc::get_mut(&mut device).unwrap().pretend_to_be_nvidia();
+    let borrow = |_| {
+        let context = Context::on_device(device.clone(), ContextConfig::default()).unwrap();
+        let items = Buffer::zeros(&context, 1).unwrap();
+        // Each Context compiles this anew, while the others submit.
+        move || {
+            for expected in 1..=20 {
+                Increment::named("step").run(&items).unwrap();
+                assert_eq!(items.to_vec().unwrap(), [expected]);
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..4).map(borrow).for_each(|work| drop(scope.spawn(work))));
+}

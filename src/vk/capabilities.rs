@@ -77,6 +77,7 @@ pub(super) struct Capabilities {
     pub limits: Limits,
     pub matrices: Matrices,
     pub driver: String,
+    pub driver_id: vk::DriverId,
     pub can_require_subgroup_size: bool,
     /// Whether the device is a partial implementation, which has to be acknowledged.
     pub portability_subset: bool,
@@ -181,6 +182,7 @@ impl Capabilities {
                 super::text(v12.driver_name_as_c_str()),
                 super::text(v12.driver_info_as_c_str())
             ),
+            driver_id: v12.driver_id,
             can_require_subgroup_size: v13
                 .required_subgroup_size_stages
                 .contains(vk::ShaderStageFlags::COMPUTE),

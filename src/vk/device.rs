@@ -8,6 +8,7 @@ use parking_lot::RwLock;
 
 use super::features::{EXTENSIONS, FeatureStructs};
 use super::queue::{self, Queue};
+use super::workarounds::Workarounds;
 use super::{Adapter, Features, exit, failed};
 use crate::Result;
 
@@ -21,6 +22,7 @@ pub(crate) struct Device {
     /// Under validation, keeps the host from seeing the effect of a signal from the host before the
     /// layer has noted that signal, which deadlocks or confuses it.
     pub(super) host_signals: Option<RwLock<()>>,
+    pub(super) workarounds: Workarounds,
     adapter: Adapter,
     features: Features,
     lost: AtomicBool,
@@ -89,12 +91,19 @@ impl Device {
             queues,
             families,
             host_signals: adapter.is_validated().then(RwLock::default),
+            workarounds: Workarounds::for_driver(adapter.0.capabilities.driver_id),
             adapter: adapter.clone(),
             features,
             lost: AtomicBool::new(false),
             #[cfg(test)]
             faults: Default::default(),
         })
+    }
+
+    /// Treats the driver as NVIDIA's, so that a machine without one runs that code too.
+    #[cfg(test)]
+    pub fn pretend_to_be_nvidia(&mut self) {
+        self.workarounds = Workarounds::for_driver(vk::DriverId::NVIDIA_PROPRIETARY);
     }
 
     pub fn adapter(&self) -> &Adapter {

@@ -32,6 +32,7 @@ mod pipeline_cache;
 mod query;
 mod queue;
 mod semaphore;
+mod workarounds;
 
 pub use adapter::{Adapter, AdapterKind};
 pub use capabilities::Limits;

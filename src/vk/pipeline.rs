@@ -88,6 +88,20 @@ impl Pipeline {
         full_subgroups: bool,
     ) -> Result<Self> {
         let _busy = exit::Busy::enter()?;
+        let pipeline = Self::compile(cache, module, entry, layout, constants, full_subgroups)?;
+        module.device.workarounds.expose_new_code(&module.device, cache)?;
+        Ok(pipeline)
+    }
+
+    /// The driver's call alone, after which the pipeline is not yet safe to dispatch.
+    pub(super) fn compile(
+        cache: &PipelineCache,
+        module: &ShaderModule,
+        entry: &CStr,
+        layout: &PipelineLayout,
+        constants: &[(u32, u32)],
+        full_subgroups: bool,
+    ) -> Result<Self> {
         let device = &module.device;
         let values: Vec<u32> = constants.iter().map(|constant| constant.1).collect();
         let entries: Vec<_> = (constants.iter().zip((0..).step_by(4)))

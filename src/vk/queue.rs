@@ -8,7 +8,7 @@ use ash::vk;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{AdapterKind, CommandBuffer, Device, Fence, QueueLock, SemaphoreId, exit, failed};
+use super::{CommandBuffer, Device, Fence, QueueLock, SemaphoreId, exit, failed};
 use crate::Result;
 
 /// Each queue costs start-up time and memory, so only this many are made.
@@ -139,9 +139,7 @@ impl QueueLease {
         let _busy = exit::Busy::enter()?;
         #[cfg(test)]
         self.device.faults.at(super::faults::Site::Submit).map_err(failed("vkQueueSubmit"))?;
-        // lavapipe still uses the semaphores that a submission waited for after it has signalled,
-        // when they may be destroyed. It is done with them before it starts the next submission.
-        let apart = !waits.is_empty() && self.device.adapter().kind() == AdapterKind::Software;
+        let apart = !waits.is_empty() && self.device.workarounds.submits_waits_apart;
 
         let queue = self.queue();
         let mut submissions = queue.submissions.lock();
@@ -207,6 +205,7 @@ impl QueueLease {
             .command_buffers(buffers)
             .signal_semaphores(&signals)
             .push_next(&mut timeline);
+        let _turn = self.device.workarounds.take_turn();
         // SAFETY: the caller vouches for the queue, the buffers and the fence.
         unsafe { self.device.raw.queue_submit(self.queue().raw, &[info], fence) }
     }

@@ -9,6 +9,7 @@ mod child;
 #[path = "../common/mod.rs"]
 mod common;
 mod config;
+mod creation;
 mod disk_cache;
 mod exit;
 mod fixtures;

@@ -1,0 +1,54 @@
+//! What is done differently for drivers with known faults. `docs/architecture.md` has the evidence.
+
+use std::sync::Arc;
+
+use ash::vk::DriverId;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::{Device, Pipeline, PipelineCache, PipelineLayout, ShaderModule};
+use crate::Result;
+
+const EMPTY_SHADER: &[u8] = include_bytes!("../../shaders/spirv/vk/empty.spv");
+
+pub(super) struct Workarounds {
+    /// lavapipe still uses the semaphores that a submission waited for after it has signalled, when
+    /// they may be destroyed. It is done with them before it starts the next submission.
+    pub submits_waits_apart: bool,
+    /// NVIDIA's driver may run stale code for a new pipeline; see [`Self::expose_new_code`].
+    has_stale_code: bool,
+    /// NVIDIA's driver also breaks if two queues of a device submit at once, so they take turns.
+    turns: Option<Mutex<()>>,
+}
+
+impl Workarounds {
+    pub fn for_driver(driver: DriverId) -> Self {
+        let nvidia = driver == DriverId::NVIDIA_PROPRIETARY;
+        Self {
+            submits_waits_apart: driver == DriverId::MESA_LLVMPIPE,
+            has_stale_code: nvidia,
+            turns: nvidia.then(Mutex::default),
+        }
+    }
+
+    /// To be held across a `vkQueueSubmit`. No other lock may be taken under it.
+    pub fn take_turn(&self) -> Option<MutexGuard<'_, ()>> {
+        self.turns.as_ref().map(Mutex::lock)
+    }
+
+    /// Makes sure that later submissions run the code of the pipelines made so far.
+    ///
+    /// NVIDIA's driver acts as if it asked for the instruction cache to be cleared before it has
+    /// written a pipeline's code. Another thread's submission can use that request up, and then
+    /// prefetch the old bytes along with a neighbouring pipeline. Making any pipeline asks again.
+    /// Unlike a lock around each compilation, this holds up no submission for long.
+    pub fn expose_new_code(&self, device: &Arc<Device>, cache: &PipelineCache) -> Result<()> {
+        if !self.has_stale_code {
+            return Ok(());
+        }
+        let spirv: Vec<u32> = bytemuck::pod_collect_to_vec(EMPTY_SHADER);
+        let (module, layout) =
+            (ShaderModule::new(device, &spirv)?, PipelineLayout::new(device, None, 4)?);
+        let _turn = self.take_turn();
+        Pipeline::compile(cache, &module, c"main", &layout, &[], false).map(drop)
+    }
+}
