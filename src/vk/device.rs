@@ -87,11 +87,11 @@ impl Device {
         Arc::new(Self {
             debug_utils: (instance.debug_utils)
                 .then(|| ext::debug_utils::Device::new(&instance.raw, &raw)),
+            workarounds: Workarounds::new(adapter.0.capabilities.driver_id, raw.handle()),
             raw,
             queues,
             families,
             host_signals: adapter.is_validated().then(RwLock::default),
-            workarounds: Workarounds::for_driver(adapter.0.capabilities.driver_id),
             adapter: adapter.clone(),
             features,
             lost: AtomicBool::new(false),
@@ -103,7 +103,7 @@ impl Device {
     /// Treats the driver as NVIDIA's, so that a machine without one runs that code too.
     #[cfg(test)]
     pub fn pretend_to_be_nvidia(&mut self) {
-        self.workarounds = Workarounds::for_driver(vk::DriverId::NVIDIA_PROPRIETARY);
+        self.workarounds = Workarounds::new(vk::DriverId::NVIDIA_PROPRIETARY, self.raw.handle());
     }
 
     pub fn adapter(&self) -> &Adapter {

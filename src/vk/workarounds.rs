@@ -1,8 +1,8 @@
 //! What is done differently for drivers with known faults. `docs/architecture.md` has the evidence.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use ash::vk::DriverId;
+use ash::vk::{self, DriverId};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{Device, Pipeline, PipelineCache, PipelineLayout, ShaderModule};
@@ -17,22 +17,22 @@ pub(super) struct Workarounds {
     /// NVIDIA's driver may run stale code for a new pipeline; see [`Self::expose_new_code`].
     has_stale_code: bool,
     /// NVIDIA's driver also breaks if two queues of a device submit at once, so they take turns.
-    turns: Option<Mutex<()>>,
+    turns: Option<Arc<Mutex<()>>>,
 }
 
 impl Workarounds {
-    pub fn for_driver(driver: DriverId) -> Self {
+    pub fn new(driver: DriverId, device: vk::Device) -> Self {
         let nvidia = driver == DriverId::NVIDIA_PROPRIETARY;
         Self {
             submits_waits_apart: driver == DriverId::MESA_LLVMPIPE,
             has_stale_code: nvidia,
-            turns: nvidia.then(Mutex::default),
+            turns: nvidia.then(|| turns_on(device)),
         }
     }
 
     /// To be held across a `vkQueueSubmit`. No other lock may be taken under it.
     pub fn take_turn(&self) -> Option<MutexGuard<'_, ()>> {
-        self.turns.as_ref().map(Mutex::lock)
+        self.turns.as_deref().map(Mutex::lock)
     }
 
     /// Makes sure that later submissions run the code of the pipelines made so far.
@@ -50,5 +50,34 @@ impl Workarounds {
             (ShaderModule::new(device, &spirv)?, PipelineLayout::new(device, None, 4)?);
         let _turn = self.take_turn();
         Pipeline::compile(cache, &module, c"main", &layout, &[], false).map(drop)
+    }
+}
+
+/// The one lock of `device`, which may have been adopted once for each of its queues.
+fn turns_on(device: vk::Device) -> Arc<Mutex<()>> {
+    static ALL: Mutex<Vec<(vk::Device, Weak<Mutex<()>>)>> = Mutex::new(Vec::new());
+    let mut all = ALL.lock();
+    all.retain(|entry| entry.1.strong_count() > 0);
+    let known = all.iter().filter(|entry| entry.0 == device).find_map(|entry| entry.1.upgrade());
+    known.unwrap_or_else(|| {
+        let turns = Arc::default();
+        all.push((device, Arc::downgrade(&turns)));
+        turns
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use ash::vk::Handle;
+
+    use super::*;
+
+    #[test]
+    fn all_users_of_one_device_take_turns_and_no_others() {
+        let on = |handle| Workarounds::new(DriverId::NVIDIA_PROPRIETARY, Handle::from_raw(handle));
+        let [first, same, other] = [1, 1, 2].map(on);
+        let _turn = first.take_turn();
+        assert!(same.turns.unwrap().is_locked());
+        assert!(!other.turns.unwrap().is_locked());
     }
 }

@@ -6,15 +6,17 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
 use vkiln::{
     AddressMode, Buffer, Context, ContextConfig, Filter, Format, Image, Kernel, Sampler, StreamKind,
 };
 
 use crate::common::is_software;
-use crate::fixtures::{assert_same, global, plain, private, shader, spirv};
+use crate::fixtures::{assert_same, plain, private, shader, spirv};
+use crate::scramble;
 
-const MAKERS: usize = 3;
+const MAKERS: usize = 8;
 
 /// Makes `count` objects on several threads and checks each at once, while one more thread keeps
 /// checking the newest. With `own_streams` the threads submit to different queues.
@@ -46,30 +48,30 @@ fn race<T: Clone + Send>(
     });
 }
 
-/// What `tests/shaders/scramble.comp` computes.
-fn scrambled(seed: u32, key: u32) -> u32 {
-    (0..24).fold(seed, |item, i| {
-        (item ^ item >> 7).wrapping_mul(key.wrapping_add(2 * i) | 0x4000_0001).wrapping_add(i)
-    })
-}
-
 #[test]
-fn a_new_pipeline_runs_its_own_code() {
-    let (rounds, count) = if is_software(&global()) { (2, 4) } else { (100, 64) };
-    let folder = tempfile::tempdir().unwrap();
-    // The first round compiles. The others are quick, and put their code where other code has been.
-    for round in 0..rounds {
-        let context = private(ContextConfig::default().cache_dir(Some(folder.path().into())));
-        let make = |number: u32| {
-            let key = ((number + 7 * round) % count + 1).wrapping_mul(0x9e37_79b9);
-            (shader("scramble", spirv!("scramble")).constant(0, key).build().unwrap(), key)
-        };
-        race(&context, (count, round % 2 == 1), make, |(kernel, key): &(Kernel, u32)| {
-            let (items, seed) = (Buffer::<u32>::empty(&context, 256).unwrap(), fastrand::u32(..));
-            kernel.dispatch([items.len()]).output(&items).push(&seed).enqueue().unwrap();
-            assert_same(&items.to_vec().unwrap(), &[scrambled(seed, *key); 256]);
-        });
-    }
+fn a_newly_compiled_kernel_runs_its_own_code() {
+    let context = private(ContextConfig::default().cache_dir(None));
+    let count = if is_software(&context) { 8 } else { 400 };
+    let make = |_| {
+        let key = scramble::key(fastrand::u32(..));
+        (shader("scramble", scramble::SPIRV).constant(0, key).build().unwrap(), key)
+    };
+    let check = |(kernel, key): &(Kernel, u32)| {
+        let (items, seed) = (Buffer::<u32>::empty(&context, 256).unwrap(), fastrand::u32(..));
+        kernel.dispatch([items.len()]).output(&items).push(&seed).enqueue().unwrap();
+        assert_same(&items.to_vec().unwrap(), &[scramble::expected(seed, *key); 256]);
+    };
+    thread::scope(|scope| {
+        let races =
+            scope.spawn(|| [false, true].map(|own| race(&context, (count, own), make, check)));
+        // The driver's allocations hold up the end of a compilation, which widens the race.
+        let other = plain();
+        while !races.is_finished() {
+            drop(Buffer::<u8>::empty(&other, 20 << 20).unwrap());
+            other.release_cache().unwrap();
+            thread::sleep(Duration::from_millis(1));
+        }
+    });
 }
 
 #[test]

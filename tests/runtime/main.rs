@@ -25,6 +25,7 @@ mod memory;
 mod params;
 mod pinned;
 mod profile;
+mod scramble;
 mod soundness;
 mod spirv;
 mod startup;
