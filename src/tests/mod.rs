@@ -14,8 +14,6 @@ mod fusion;
 mod model;
 mod placement;
 mod queues;
-#[path = "../../tests/runtime/scramble.rs"]
-mod scramble;
 mod stale_code;
 mod streams;
 mod timestamps;

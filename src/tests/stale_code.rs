@@ -1,28 +1,36 @@
 //! A new pipeline has to run its own code, whatever other threads submit meanwhile.
 //!
 //! The driver's races are microseconds wide, so these tests call `vk` alone and take their pipelines
-//! from a cache. Each pipeline replaces one of the same length. Stale code then gives a wrong value,
-//! where in unused memory it would hang the card.
+//! from a cache. Each pipeline replaces one of the same length, so stale code mostly gives a wrong
+//! value, where in unused memory it would hang the card. A software device gets a short run.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::fixtures::own_device;
-use super::scramble;
 use crate::vk::{
     Allocator, CommandBuffer, CommandPool, Device, FencePool, MemoryKind, Pipeline, PipelineCache,
     PipelineLayout, QueueKind, QueueLease, RawBuffer, Semaphore, ShaderModule, Stages,
 };
 use crate::{AdapterKind, Result};
 
+const SCRAMBLE: &[u8] = include_bytes!("../../tests/shaders/spirv/scramble.spv");
 /// Enough to reach each multiprocessor of a large card.
 const WORKGROUPS: usize = 256;
 /// How many of the newest pipelines stay alive.
 const KEPT: usize = 8;
+
+/// What [`SCRAMBLE`] writes.
+fn scrambled(seed: u32, key: u32) -> u32 {
+    (0..24).fold(seed, |item, i| {
+        (item ^ item >> 7).wrapping_mul(key.wrapping_add(2 * i) | 0x4000_0001).wrapping_add(i)
+    })
+}
 
 /// A pipeline and its key.
 type Keyed = Arc<(Pipeline, u32)>;
@@ -46,7 +54,7 @@ impl Workshop {
             made: AtomicU32::new(0),
             sizes: if software { (4, 16) } else { (100, 30_000) },
             cache: PipelineCache::new(device, &[])?,
-            module: ShaderModule::new(device, &bytemuck::pod_collect_to_vec(scramble::SPIRV))?,
+            module: ShaderModule::new(device, &bytemuck::pod_collect_to_vec(SCRAMBLE))?,
             layout: PipelineLayout::new(device, None, 12)?,
         };
         // All at once, so that the driver's memory for code holds nothing but these.
@@ -57,9 +65,22 @@ impl Workshop {
     }
 
     fn make(&self, number: u32) -> Result<Keyed> {
-        let key = scramble::key(number % self.sizes.0);
+        let key = (number % self.sizes.0).wrapping_mul(0x9e37_79b8);
         Pipeline::new(&self.cache, &self.module, c"main", &self.layout, &[(0, key)], false)
             .map(|pipeline| Arc::new((pipeline, key)))
+    }
+
+    /// Runs `body` on `count` threads. The first to end, by a panic too, ends the others' work.
+    fn on_threads(&self, count: usize, body: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+        let body = &body;
+        thread::scope(|scope| {
+            let threads = Vec::from_iter((0..count).map(|index| scope.spawn(move || body(index))));
+            while !threads.iter().any(|thread| thread.is_finished()) {
+                thread::sleep(Duration::from_millis(5));
+            }
+            self.made.store(self.sizes.1, Relaxed);
+            threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+        })
     }
 
     /// Makes pipelines until there have been enough, and checks each at once.
@@ -126,7 +147,7 @@ impl<'a> Runner<'a> {
         }
         let items: &[u32] = bytemuck::cast_slice(self.items.bytes(self.items.size() as usize));
         for (keyed, found) in pipelines.iter().zip(items.chunks(WORKGROUPS)) {
-            let right = found == [scramble::expected(self.runs, keyed.1); WORKGROUPS];
+            let right = found == [scrambled(self.runs, keyed.1); WORKGROUPS];
             assert!(right, "the pipeline with key {:#x} ran other code", keyed.1);
         }
         Ok(())
@@ -137,14 +158,16 @@ impl<'a> Runner<'a> {
 fn a_pipeline_may_be_made_while_its_neighbours_are_submitted() -> Result<()> {
     let device = own_device();
     let (workshop, queue) = (Workshop::new(&device)?, QueueLease::new(&device, QueueKind::Compute));
-    let (first, mut second) = (Runner::new(&device, &queue)?, Runner::new(&device, &queue)?);
-    thread::scope(|scope| {
-        let maker = scope.spawn(|| workshop.work(first));
-        while !maker.is_finished() {
-            let newest = Vec::from_iter(workshop.newest.lock().iter().rev().take(3).cloned());
-            second.check(&newest)?;
+    let rerun = |mut runner: Runner<'_>| {
+        while workshop.made.load(Relaxed) < workshop.sizes.1 {
+            let newest = Vec::from_iter(workshop.newest.lock().iter().rev().cloned());
+            runner.check(&newest)?;
         }
-        maker.join().unwrap()
+        Ok(())
+    };
+    workshop.on_threads(10, |index| {
+        let runner = Runner::new(&device, &queue)?;
+        if index < 2 { rerun(runner) } else { workshop.work(runner) }
     })
 }
 
@@ -154,10 +177,8 @@ fn new_pipelines_may_be_submitted_to_several_queues_at_once() -> Result<()> {
     let queues = [(); 4].map(|()| QueueLease::new(&device, QueueKind::Compute));
     for settles in [false, true] {
         let workshop = Workshop::new(&device)?;
-        let work = |queue| workshop.work(Runner { settles, ..Runner::new(&device, queue)? });
-        thread::scope(|scope| {
-            let makers = queues.each_ref().map(|queue| scope.spawn(move || work(queue)));
-            makers.into_iter().try_for_each(|maker| maker.join().unwrap())
+        workshop.on_threads(queues.len(), |index| {
+            workshop.work(Runner { settles, ..Runner::new(&device, &queues[index])? })
         })?;
     }
     Ok(())

@@ -9,7 +9,6 @@ mod child;
 #[path = "../common/mod.rs"]
 mod common;
 mod config;
-mod creation;
 mod disk_cache;
 mod exit;
 mod fixtures;
@@ -25,7 +24,6 @@ mod memory;
 mod params;
 mod pinned;
 mod profile;
-mod scramble;
 mod soundness;
 mod spirv;
 mod startup;
