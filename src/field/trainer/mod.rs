@@ -46,7 +46,8 @@ pub struct TrainerStatus {
 }
 
 impl Trainer {
-    /// Starts from the parameters that tiny-cuda-nn's trainer starts from with this seed.
+    /// Starts from the parameters that tiny-cuda-nn's trainer starts from with this seed, which
+    /// has 32 bits there too.
     ///
     /// Make it before a graph's capture. Within one it has no values until a replay, and each replay
     /// starts it anew.
