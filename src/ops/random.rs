@@ -66,7 +66,7 @@ impl Generator {
         self.floats("uniform", shape.as_ref(), dtype, recipe)
     }
 
-    /// Floats from within `range`. Rounding to `dtype` takes none outside it.
+    /// Floats from within `range`, whose ends must be finite in `dtype`. Rounding takes none outside.
     pub fn uniform_in(
         &self,
         shape: impl AsRef<[usize]>,
@@ -76,9 +76,14 @@ impl Generator {
         const NAME: &str = "uniform_in";
         let (offset, scale) = (range.start as f32, (range.end - range.start) as f32);
         let bounds = [least_from(range.start, dtype), -least_from((-range.end).next_up(), dtype)];
-        if !(offset.is_finite() && scale.is_finite() && bounds[0] <= bounds[1]) {
-            let reason = format!("{range:?} is not a finite range that holds a value of {dtype}");
-            return Err(Error::invalid(NAME, reason));
+        let ends = [range.start, range.end].map(|end| Scalar::from(end).rounded(dtype));
+        let checks = [
+            (ends.iter().all(|end| end.is_finite()), "has an end that is not finite in", dtype),
+            (bounds[0] <= bounds[1], "holds no value of", dtype),
+            (scale.is_finite(), "is wider than the greatest", DType::F32),
+        ];
+        if let Some((_, fault, of)) = checks.into_iter().find(|check| !check.0) {
+            return Err(Error::invalid(NAME, format!("the range {range:?} {fault} {of}")));
         }
         let (distribution, kept) = (codes::RANDOM_UNIFORM, f32::MANTISSA_DIGITS);
         let recipe = Recipe { distribution, offset, scale, kept, bounds, threshold: 0 };

@@ -103,12 +103,20 @@ pub fn cases(table: &mut Table) {
         |x| Generator::new(x.context, 0)?.uniform([4], F32),
         move |_| Array::new(F32, &[4], pinned).exactly(),
     );
-    for range in [1.0..1.0, 2.0..1.0, 1.001..1.002, 0.0..f64::NAN, -3e38..3e38] {
+    for (range, dtype, words) in [
+        (1.0..1.0, BF16, "holds no value of bf16"),
+        (2.0..1.0, BF16, "holds no value of bf16"),
+        (1.001..1.002, BF16, "holds no value of bf16"),
+        (0.0..f64::NAN, BF16, "not finite in bf16"),
+        (0.0..1e6, F16, "not finite in f16"),
+        (-1e6..0.0, F16, "not finite in f16"),
+        (-3e38..3e38, BF16, "wider than the greatest f32"),
+    ] {
         table.refuses(
             format!("range-{range:?}"),
             [],
-            move |x| Generator::new(x.context, 0)?.uniform_in([1], range.clone(), BF16),
-            "is not a finite range that holds a value of bf16",
+            move |x| Generator::new(x.context, 0)?.uniform_in([1], range.clone(), dtype),
+            words,
         );
     }
     let negative = |x: &Tensors| Generator::new(x.context, 0)?.normal_with([1], 0.0, -1.0, F32);
