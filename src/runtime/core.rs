@@ -5,9 +5,10 @@
 //! 1. The stream pool's loans, or one lane's state: never that of two lanes.
 //! 2. One list of free blocks.
 //! 3. The histories of allocations, in the order of their addresses.
-//! 4. A queue, and then its owner's lock if it is adopted.
-//! 5. Leaves, under which nothing else is taken: the device's turn to submit, a pool, a cache, the
-//!    profiler.
+//! 4. A queue, and then its owner's lock if it is adopted. Or the slot of a pipeline that is being
+//!    made, and then those of its layouts and its module.
+//! 5. Leaves, under which nothing else is taken: the device's turn to submit, a pool, a cache's map,
+//!    the profiler.
 //!
 //! No lock is held while the device is waited for.
 

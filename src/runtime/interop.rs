@@ -26,6 +26,9 @@ use crate::{Error, Result};
 /// This call runs a first dispatch, so it waits for what is already on the queue. Do not call vkiln,
 /// or drop anything of its, while you hold `queue_lock`: it would wait for that lock.
 ///
+/// NVIDIA's driver may run the wrong code if two queues of a device submit at once. If other threads
+/// submit to other queues of this one, let `queue_lock` cover those too.
+///
 /// # Safety
 ///
 /// `device` must describe live handles truly, with the Vulkan 1.2 features `timelineSemaphore`,

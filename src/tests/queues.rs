@@ -1,8 +1,11 @@
 //! Queues, which a device lends to its Contexts.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 
 use super::fixtures::{Increment, own_device, private};
+use super::streams::rig::MOMENT;
 use crate::vk::QueueLease;
 use crate::{Buffer, Context, ContextConfig};
 
@@ -29,20 +32,34 @@ fn a_queue_is_returned_with_the_last_handle() {
     assert_eq!(QueueLease::borrowers(&device), 0);
 }
 
-#[test]
-fn nvidias_workarounds_are_valid_on_any_device() {
+/// A Context that treats its driver as NVIDIA's.
+fn as_on_nvidia() -> Context {
     let mut device = own_device();
-    Arc::get_mut(&mut device).unwrap().pretend_to_be_nvidia();
-    let borrow = |_| {
-        let context = Context::on_device(device.clone(), ContextConfig::default()).unwrap();
-        let items = Buffer::zeros(&context, 1).unwrap();
-        // Each Context compiles this anew, while the others submit.
-        move || {
-            for expected in 1..=20 {
-                Increment::named("step").run(&items).unwrap();
-                assert_eq!(items.to_vec().unwrap(), [expected]);
-            }
-        }
-    };
-    std::thread::scope(|scope| (0..4).map(borrow).for_each(|work| drop(scope.spawn(work))));
+    Arc::get_mut(&mut device).unwrap().workarounds.add_nvidias();
+    Context::on_device(device, ContextConfig::default()).unwrap()
+}
+
+#[test]
+fn on_nvidia_an_empty_pipeline_follows_each_new_one() {
+    let context = as_on_nvidia();
+    let made = || context.core().device.faults.empty_pipelines.load(Relaxed);
+    let (items, before) = (Buffer::zeros(&context, 1).unwrap(), made());
+    for expected in 1..=3 {
+        Increment::named("step").run(&items).unwrap();
+        assert_eq!((items.to_vec().unwrap(), made()), (vec![expected], before + 1));
+    }
+}
+
+#[test]
+fn on_nvidia_a_submission_waits_for_its_turn() {
+    let context = as_on_nvidia();
+    let items = Buffer::from_slice(&context, &[7u32]).unwrap();
+    thread::scope(|scope| {
+        let turn = context.core().device.workarounds.take_turn();
+        let reader = scope.spawn(|| items.to_vec());
+        thread::sleep(4 * MOMENT);
+        assert!(!reader.is_finished());
+        drop(turn);
+        assert_eq!(reader.join().unwrap().unwrap(), [7]);
+    });
 }

@@ -5,6 +5,7 @@
 //! value, where in unused memory it would hang the card. A software device gets a short run.
 
 use std::collections::VecDeque;
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::thread;
@@ -22,6 +23,8 @@ use crate::{AdapterKind, Result};
 const SCRAMBLE: &[u8] = include_bytes!("../../tests/shaders/spirv/scramble.spv");
 /// Enough to reach each multiprocessor of a large card.
 const WORKGROUPS: usize = 256;
+/// A dispatch that takes this long has hung.
+const PATIENCE: Duration = Duration::from_secs(120);
 /// How many of the newest pipelines stay alive.
 const KEPT: usize = 8;
 
@@ -136,11 +139,18 @@ impl<'a> Runner<'a> {
             let push = [&address.to_ne_bytes()[..], &self.runs.to_ne_bytes()].concat();
             self.commands.dispatch(keyed.0.id(), None, &push, [WORKGROUPS as u32, 1, 1]);
         }
-        self.commands.barrier(Stages::COMPUTE, Stages::HOST);
+        if !pipelines.is_empty() {
+            self.commands.barrier(Stages::COMPUTE, Stages::HOST);
+        }
         self.commands.end()?;
         let (fence, signal) = (self.fences.take()?, (self.semaphore.id(), self.runs.into()));
         let ticket = self.queue.submit(&self.commands, &[], signal, &fence)?;
-        fence.wait()?;
+        fence.sleep(PATIENCE)?;
+        if !fence.is_signalled()? {
+            // Unwinding would destroy what is in flight, and the harness would swallow the message.
+            let _ = writeln!(std::io::stderr(), "a new pipeline's dispatch never ended");
+            std::process::abort();
+        }
         self.fences.recycle(Arc::new(fence))?;
         if self.settles {
             self.queue.settle(ticket)?;
@@ -157,17 +167,21 @@ impl<'a> Runner<'a> {
 #[test]
 fn a_pipeline_may_be_made_while_its_neighbours_are_submitted() -> Result<()> {
     let device = own_device();
-    let (workshop, queue) = (Workshop::new(&device)?, QueueLease::new(&device, QueueKind::Compute));
-    let rerun = |mut runner: Runner<'_>| {
+    let workshop = Workshop::new(&device)?;
+    let [compute, transfer] =
+        [QueueKind::Compute, QueueKind::Transfer].map(|kind| QueueLease::new(&device, kind));
+    let rerun = |queue, count| {
+        let mut runner = Runner::new(&device, queue)?;
         while workshop.made.load(Relaxed) < workshop.sizes.1 {
-            let newest = Vec::from_iter(workshop.newest.lock().iter().rev().cloned());
+            let newest = Vec::from_iter(workshop.newest.lock().iter().rev().take(count).cloned());
             runner.check(&newest)?;
         }
         Ok(())
     };
-    workshop.on_threads(10, |index| {
-        let runner = Runner::new(&device, &queue)?;
-        if index < 2 { rerun(runner) } else { workshop.work(runner) }
+    workshop.on_threads(11, |index| match index {
+        0 | 1 => rerun(&compute, KEPT),
+        2 => rerun(&transfer, 0),
+        _ => workshop.work(Runner::new(&device, &compute)?),
     })
 }
 

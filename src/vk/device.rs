@@ -22,7 +22,7 @@ pub(crate) struct Device {
     /// Under validation, keeps the host from seeing the effect of a signal from the host before the
     /// layer has noted that signal, which deadlocks or confuses it.
     pub(super) host_signals: Option<RwLock<()>>,
-    pub(super) workarounds: Workarounds,
+    pub(crate) workarounds: Workarounds,
     adapter: Adapter,
     features: Features,
     lost: AtomicBool,
@@ -98,12 +98,6 @@ impl Device {
             #[cfg(test)]
             faults: Default::default(),
         })
-    }
-
-    /// Treats the driver as NVIDIA's, so that a machine without one runs that code too.
-    #[cfg(test)]
-    pub fn pretend_to_be_nvidia(&mut self) {
-        self.workarounds = Workarounds::new(vk::DriverId::NVIDIA_PROPRIETARY, self.raw.handle());
     }
 
     pub fn adapter(&self) -> &Adapter {

@@ -26,6 +26,8 @@ pub(crate) struct Faults {
     pub fence_waits: AtomicU32,
     /// Counts the submissions that both wait for a semaphore and signal one.
     pub waits_with_signals: AtomicU32,
+    /// Counts the pipelines that were made only to expose the code of others.
+    pub empty_pipelines: AtomicU32,
 }
 
 impl Faults {

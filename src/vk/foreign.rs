@@ -11,7 +11,9 @@ use super::queue::Queue;
 use super::{Adapter, Device, Features, QueueKind};
 use crate::{Error, Result};
 
-/// The lock under which a queue's owner uses it. vkiln takes it for each submission.
+/// The lock under which a queue's owner uses it.
+///
+/// vkiln takes it for each submission, and may take it for other calls that must not overlap one.
 pub trait QueueLock: Send + Sync {
     /// Calls `submit` once, with the lock held.
     ///

@@ -1,4 +1,4 @@
-//! What is done differently for drivers with known faults. `docs/architecture.md` has the evidence.
+//! What is done differently for drivers with known faults. `docs/architecture.md` lists them.
 
 use std::sync::{Arc, Weak};
 
@@ -10,7 +10,7 @@ use crate::Result;
 
 const EMPTY_SHADER: &[u8] = include_bytes!("../../shaders/spirv/vk/empty.spv");
 
-pub(super) struct Workarounds {
+pub(crate) struct Workarounds {
     /// lavapipe still uses the semaphores that a submission waited for after it has signalled, when
     /// they may be destroyed. It is done with them before it starts the next submission.
     pub submits_waits_apart: bool,
@@ -21,13 +21,19 @@ pub(super) struct Workarounds {
 }
 
 impl Workarounds {
-    pub fn new(driver: DriverId, device: vk::Device) -> Self {
+    pub(super) fn new(driver: DriverId, device: vk::Device) -> Self {
         let nvidia = driver == DriverId::NVIDIA_PROPRIETARY;
         Self {
             submits_waits_apart: driver == DriverId::MESA_LLVMPIPE,
             has_stale_code: nvidia,
             turns: nvidia.then(|| turns_on(device)),
         }
+    }
+
+    /// Adds NVIDIA's to this driver's own, so that a machine without such a card runs that code too.
+    #[cfg(test)]
+    pub fn add_nvidias(&mut self) {
+        (self.has_stale_code, self.turns) = (true, Some(Arc::default()));
     }
 
     /// To be held across a `vkQueueSubmit`. No other lock may be taken under it.
@@ -39,8 +45,9 @@ impl Workarounds {
     ///
     /// NVIDIA's driver acts as if it asked for the instruction cache to be cleared before it has
     /// written a pipeline's code. Another thread's submission can use that request up, and then
-    /// prefetch the old bytes along with a neighbouring pipeline. Making any pipeline asks again.
-    /// Unlike a lock around each compilation, this holds up no submission for long.
+    /// prefetch the old bytes along with a neighbouring pipeline. Making any pipeline asks again,
+    /// and the submission that answers comes after the real code, whoever makes it. So this needs no
+    /// lock around a compilation, nor the help of an adopted device's owner.
     pub fn expose_new_code(&self, device: &Arc<Device>, cache: &PipelineCache) -> Result<()> {
         if !self.has_stale_code {
             return Ok(());
@@ -48,7 +55,10 @@ impl Workarounds {
         let spirv: Vec<u32> = bytemuck::pod_collect_to_vec(EMPTY_SHADER);
         let (module, layout) =
             (ShaderModule::new(device, &spirv)?, PipelineLayout::new(device, None, 4)?);
+        // Two of these that were alive at once might share their code, and then only one would ask.
         let _turn = self.take_turn();
+        #[cfg(test)]
+        device.faults.empty_pipelines.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         Pipeline::compile(cache, &module, c"main", &layout, &[], false).map(drop)
     }
 }
