@@ -11,6 +11,7 @@ mod exit;
 mod fixtures;
 mod full_heap;
 mod fusion;
+mod labels;
 mod model;
 mod placement;
 mod queues;

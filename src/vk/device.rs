@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 
 use super::features::{EXTENSIONS, FeatureStructs};
 use super::queue::{self, Queue};
-use super::workarounds::Workarounds;
+use super::workarounds::{Workarounds, layer_takes_labels};
 use super::{Adapter, Features, exit, failed};
 use crate::Result;
 
@@ -85,8 +85,9 @@ impl Device {
         let mut families: Vec<_> = queues.iter().map(|queue| queue.family).collect();
         families.dedup();
         Arc::new(Self {
-            debug_utils: (instance.debug_utils)
-                .then(|| ext::debug_utils::Device::new(&instance.raw, &raw)),
+            debug_utils: (instance.debug_utils
+                && instance.validation.is_none_or(layer_takes_labels))
+            .then(|| ext::debug_utils::Device::new(&instance.raw, &raw)),
             workarounds: Workarounds::new(adapter.0.capabilities.driver_id, raw.handle()),
             raw,
             queues,

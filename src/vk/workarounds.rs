@@ -1,4 +1,5 @@
-//! What is done differently for drivers with known faults. `docs/architecture.md` lists them.
+//! What is done differently for drivers and layers with known faults, which
+//! `docs/architecture.md` lists.
 
 use std::sync::{Arc, Weak};
 
@@ -61,6 +62,13 @@ impl Workarounds {
         device.faults.empty_pipelines.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         Pipeline::compile(cache, &module, c"main", &layout, &[], false).map(drop)
     }
+}
+
+/// Whether a validation layer of this version may be given debug labels.
+///
+/// Older ones erase a command buffer's labels without their lock, and crash if threads then record.
+pub(super) fn layer_takes_labels(version: u32) -> bool {
+    version >= vk::make_api_version(0, 1, 3, 243)
 }
 
 /// The one lock of `device`, which may have been adopted once for each of its queues.
