@@ -28,9 +28,7 @@ impl Fence {
     pub fn wait(&self) -> Result<()> {
         #[cfg(test)]
         self.device.faults.fence_waits.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        // SAFETY: the fence is alive.
-        unsafe { self.device.raw.wait_for_fences(&[self.raw], true, u64::MAX) }
-            .map_err(failed("vkWaitForFences"))
+        self.wait_for(u64::MAX).map_err(failed("vkWaitForFences"))
     }
 
     /// Sleeps until a fence that was submitted signals, or `timeout` has passed.
@@ -38,12 +36,15 @@ impl Fence {
         let failed = failed("vkWaitForFences");
         #[cfg(test)]
         self.device.faults.at(super::faults::Site::FenceSleep).map_err(&failed)?;
-        let nanos = u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX);
-        // SAFETY: the fence is alive, and its pool resets none that is borrowed.
-        match unsafe { self.device.raw.wait_for_fences(&[self.raw], true, nanos) } {
+        match self.wait_for(u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX)) {
             Ok(()) | Err(vk::Result::TIMEOUT) => Ok(()),
             Err(result) => Err(failed(result)),
         }
+    }
+
+    fn wait_for(&self, nanos: u64) -> Result<(), vk::Result> {
+        // SAFETY: the fence is alive, and its pool resets none that is borrowed.
+        unsafe { self.device.raw.wait_for_fences(&[self.raw], true, nanos) }
     }
 }
 

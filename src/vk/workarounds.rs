@@ -15,26 +15,23 @@ pub(crate) struct Workarounds {
     /// lavapipe still uses the semaphores that a submission waited for after it has signalled, when
     /// they may be destroyed. It is done with them before it starts the next submission.
     pub submits_waits_apart: bool,
-    /// NVIDIA's driver may run stale code for a new pipeline; see [`Self::expose_new_code`].
-    has_stale_code: bool,
-    /// NVIDIA's driver also breaks if two queues of a device submit at once, so they take turns.
+    /// Present on NVIDIA's driver, which breaks if two queues of a device submit at once, and also
+    /// needs [`Self::expose_new_code`].
     turns: Option<Arc<Mutex<()>>>,
 }
 
 impl Workarounds {
     pub(super) fn new(driver: DriverId, device: vk::Device) -> Self {
-        let nvidia = driver == DriverId::NVIDIA_PROPRIETARY;
         Self {
             submits_waits_apart: driver == DriverId::MESA_LLVMPIPE,
-            has_stale_code: nvidia,
-            turns: nvidia.then(|| turns_on(device)),
+            turns: (driver == DriverId::NVIDIA_PROPRIETARY).then(|| turns_on(device)),
         }
     }
 
     /// Adds NVIDIA's to this driver's own, so that a machine without such a card runs that code too.
     #[cfg(test)]
     pub fn add_nvidias(&mut self) {
-        (self.has_stale_code, self.turns) = (true, Some(Arc::default()));
+        self.turns = Some(Arc::default());
     }
 
     /// To be held across a `vkQueueSubmit`. No other lock may be taken under it.
@@ -50,14 +47,12 @@ impl Workarounds {
     /// and the submission that answers comes after the real code, whoever makes it. So this needs no
     /// lock around a compilation, nor the help of an adopted device's owner.
     pub fn expose_new_code(&self, device: &Arc<Device>, cache: &PipelineCache) -> Result<()> {
-        if !self.has_stale_code {
-            return Ok(());
-        }
+        let Some(turns) = &self.turns else { return Ok(()) };
         let spirv: Vec<u32> = bytemuck::pod_collect_to_vec(EMPTY_SHADER);
         let (module, layout) =
             (ShaderModule::new(device, &spirv)?, PipelineLayout::new(device, None, 4)?);
         // Two of these that were alive at once might share their code, and then only one would ask.
-        let _turn = self.take_turn();
+        let _turn = turns.lock();
         #[cfg(test)]
         device.faults.empty_pipelines.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         Pipeline::compile(cache, &module, c"main", &layout, &[], false).map(drop)
