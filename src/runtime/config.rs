@@ -134,7 +134,7 @@ impl ContextConfig {
     }
 
     /// Names each operation for debuggers such as RenderDoc and Nsight. Labels are always on while
-    /// profiling and under the validation layer.
+    /// profiling and under the validation layer, but a layer older than 1.3.243 never gets any.
     pub fn debug_labels(self, on: bool) -> Self {
         Self { debug_labels: on, ..self }
     }
