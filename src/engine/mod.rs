@@ -30,6 +30,7 @@ mod passes;
 mod plan;
 mod port;
 mod replays;
+mod shapes;
 mod summary;
 #[cfg(test)]
 pub(crate) mod testing;

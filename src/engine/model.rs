@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::array::Array;
 use super::ops::Operator;
 use super::port::Dim;
+use super::shapes::Fact;
 use crate::tensor::DType;
 use crate::{Error, Result};
 
@@ -48,6 +49,8 @@ pub(crate) struct Model {
     pub graph: Graph,
     /// The 16-bit type that `f32` values may have on the device, where their use allows it.
     pub half: Option<DType>,
+    /// By value: what shape inference has found. Not kept in plans.
+    pub facts: Vec<Fact>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -126,12 +129,14 @@ impl Model {
     }
 
     pub fn add_constant(&mut self, name: String, array: Array) -> ValueId {
-        self.add_value(ValueInfo {
+        let id = self.add_value(ValueInfo {
             name,
             dtype: Some(array.dtype()),
             constant: Some(array),
             ..ValueInfo::default()
-        })
+        });
+        self.infer_constant(id);
+        id
     }
 }
 

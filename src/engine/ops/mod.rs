@@ -14,6 +14,7 @@ pub(super) use tensor::note_empty_outputs;
 
 use super::call::{Call, Outputs};
 use super::model::{Model, Node};
+use super::shapes::{Rule, rules};
 use crate::Result;
 use crate::tensor::DType;
 
@@ -36,6 +37,8 @@ pub(crate) struct Operator {
     pub run: fn(&Call) -> Result<Outputs>,
     /// By output. The last also serves any further ones.
     pub types: &'static [Type],
+    /// Infers the outputs' shapes. The default knows none.
+    pub shapes: Rule,
     /// Refuses, when the engine is built, the attributes and types that `run` does not support.
     pub check: fn(&Node, &Model) -> Result<()>,
     /// What is not supported, for the manual.
@@ -54,6 +57,7 @@ impl Operator {
             name,
             run,
             types: &[Type::Input(0)],
+            shapes: |_| None,
             check: |_, _| Ok(()),
             limits: "",
             elementwise: false,
@@ -65,6 +69,10 @@ impl Operator {
         Self { types, ..self }
     }
 
+    pub const fn shapes(self, shapes: Rule) -> Self {
+        Self { shapes, ..self }
+    }
+
     pub const fn limited(
         self,
         limits: &'static str,
@@ -73,8 +81,9 @@ impl Operator {
         Self { limits, check, ..self }
     }
 
+    /// Its inputs broadcast, unless a later [`shapes`](Self::shapes) says otherwise.
     pub const fn elementwise(self) -> Self {
-        Self { elementwise: true, ..self }
+        Self { elementwise: true, shapes: rules::elementwise, ..self }
     }
 
     pub const fn random(self) -> Self {

@@ -75,6 +75,7 @@ fn activation(rewriter: &Rewriter, node: &Node) -> Option<(&'static str, Vec<f32
     Some(match &*node.op {
         "Relu" => ("relu", vec![]),
         "Sigmoid" => ("sigmoid", vec![]),
+        "Swish" if node.float("alpha").ok()?.unwrap_or(1.0) == 1.0 => ("silu", vec![]),
         "Tanh" => ("tanh", vec![]),
         "HardSwish" => ("hard_swish", vec![]),
         "LeakyRelu" => ("leaky_relu", vec![node.float("alpha").ok()?.unwrap_or(0.01)]),

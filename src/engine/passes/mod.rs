@@ -1,6 +1,6 @@
-//! Small passes over a model. Each takes time in proportion to the nodes.
+//! Small passes over a model. Each takes time in proportion to the nodes, and works in subgraphs too.
 //!
-//! Those that fold and fuse work on the main graph alone.
+//! None depends on the precision, so that engines of one model can be compared node by node.
 
 mod attention;
 mod batch_norm;
@@ -12,9 +12,12 @@ mod precision;
 mod prune;
 mod rewrite;
 mod schedule;
+mod simplify;
+mod swish;
 #[cfg(test)]
 mod tests;
 mod types;
+mod views;
 mod weights;
 
 pub(super) use precision::{choose_precision, keep_f32};
@@ -27,12 +30,11 @@ use crate::{Context, Result};
 
 /// Rewrites a typed model into one that runs faster and gives the same results.
 pub(super) fn optimise(model: &mut Model, context: &Context) -> Result<()> {
-    prune::bypass_copies(model);
-    prune::prune(model);
-    fold::fold_constants(model, context)?;
+    tidy(model, context)?;
     let rules = [
         layer_norm::recognise,
         gelu::recognise,
+        swish::recognise,
         attention::recognise,
         batch_norm::fold,
         epilogues::fuse,
@@ -43,4 +45,11 @@ pub(super) fn optimise(model: &mut Model, context: &Context) -> Result<()> {
     }
     weights::lay_out(model);
     Ok(())
+}
+
+/// Brings a model into the form that the rules look for, and infers its shapes.
+fn tidy(model: &mut Model, context: &Context) -> Result<()> {
+    simplify::simplify(model, context)?;
+    rewrite::rewrite(model, views::merge);
+    simplify::simplify(model, context)
 }

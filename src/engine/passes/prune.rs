@@ -1,6 +1,6 @@
-//! Dead-code elimination, and the removal of copies that change nothing.
+//! Dead-code elimination.
 
-use crate::engine::model::{Graph, Model, Node, ValueId, ValueInfo};
+use crate::engine::model::{Graph, Model, ValueInfo};
 
 /// Drops the nodes and the values that no output depends on.
 pub(super) fn prune(model: &mut Model) {
@@ -25,28 +25,4 @@ fn prune_graph(graph: &mut Graph, needed: &mut [bool]) {
         kept
     });
     graph.nodes.reverse();
-}
-
-/// Has the readers of an `Identity`, or of a `Cast` to the same type, read its input instead.
-pub(super) fn bypass_copies(model: &mut Model) {
-    let mut sources: Vec<_> = (0..model.values.len() as u32).map(ValueId).collect();
-    let mut graph = std::mem::take(&mut model.graph);
-    for node in &mut graph.nodes {
-        redirect(node, &sources);
-        if let ("Identity" | "Cast", &[Some(input)], &[Some(output)]) =
-            (&*node.op, &node.inputs[..], &node.outputs[..])
-            && !node.is_kept_f32()
-            && model[input].dtype == model[output].dtype
-        {
-            sources[output.index()] = input;
-        }
-    }
-    model.graph = graph;
-}
-
-fn redirect(node: &mut Node, sources: &[ValueId]) {
-    node.inputs.iter_mut().flatten().for_each(|id| *id = sources[id.index()]);
-    for Graph { nodes, .. } in node.subgraphs_mut() {
-        nodes.iter_mut().for_each(|node| redirect(node, sources));
-    }
 }

@@ -1,21 +1,34 @@
 //! Pattern rewriting: a rule looks back from each node at the producers of its inputs, and may
 //! replace it.
 
+use std::collections::HashSet;
+
+use super::types::type_node;
 use crate::engine::array::Array;
-use crate::engine::model::{Attribute, Model, Node, ValueId};
+use crate::engine::model::{Attribute, Graph, Model, Node, ValueId, ValueInfo};
+use crate::engine::ops;
+use crate::engine::shapes::{Site, Size};
+use crate::tensor::DType;
 
 /// The most factors that are taken from one product.
 const MAX_FACTORS: usize = 8;
 
-/// What a rule can see and change: the model, with the nodes before the current one.
+/// What a rule can see and change: the model, with the nodes of one graph before the current one.
+/// A value of an enclosing graph has no producer here, so no rule moves work into a loop.
 pub(super) struct Rewriter<'a> {
     pub model: &'a mut Model,
-    /// By value: the node that defines it, and how often it was read before the pass.
+    nodes: Vec<Node>,
+    /// By value: its place in `nodes`, unless that holds another.
     producers: Vec<Option<usize>>,
+    /// By value: how often it was read before the pass.
     readers: Vec<u32>,
+    /// That of the current node, which those that a rule inserts are named after.
+    name: String,
+    keeps_any: bool,
 }
 
-/// Returns a node to stand in this one's place. The nodes that it makes needless are pruned later.
+/// Returns a node to stand in this one's place. The nodes that it makes needless are pruned later,
+/// and so are those that it inserted if it returns none.
 pub(super) type Rule = fn(&mut Rewriter, &Node) -> Option<Node>;
 
 pub(super) fn count_readers(model: &Model) -> Vec<u32> {
@@ -26,23 +39,15 @@ pub(super) fn count_readers(model: &Model) -> Vec<u32> {
     readers
 }
 
+/// Applies `rule` to each node that has one output, in subgraphs too.
 pub(super) fn rewrite(model: &mut Model, rule: Rule) {
-    let (readers, nodes) = (count_readers(model), std::mem::take(&mut model.graph.nodes));
-    let mut rewriter = Rewriter { producers: vec![None; readers.len()], readers, model };
-    for (index, node) in nodes.into_iter().enumerate() {
-        // Every rule's node has one output.
-        let node = match (node.outputs.len() == 1).then(|| rule(&mut rewriter, &node)).flatten() {
-            Some(mut new) => {
-                if rewriter.stands_for_kept_node(&new, &node) {
-                    new.keep_f32();
-                }
-                Node { name: node.name, outputs: node.outputs, ..new }
-            }
-            None => node,
-        };
-        node.outputs.iter().flatten().for_each(|id| rewriter.producers[id.index()] = Some(index));
-        rewriter.model.graph.nodes.push(node);
-    }
+    let (readers, mut graph) = (count_readers(model), std::mem::take(&mut model.graph));
+    let mut keeps_any = false;
+    graph.for_each_node(&mut |node| keeps_any |= node.is_kept_f32());
+    let (producers, name) = (Vec::new(), String::new());
+    Rewriter { model, nodes: Vec::new(), producers, readers, name, keeps_any }
+        .rewrite(&mut graph, rule);
+    model.graph = graph;
 }
 
 pub(super) fn new_node<const N: usize>(
@@ -85,30 +90,102 @@ pub(super) struct Product {
 }
 
 impl Rewriter<'_> {
-    /// Whether the user keeps in `f32` any node on the way from `new`'s inputs to `old`, which it
-    /// replaces.
-    fn stands_for_kept_node(&self, new: &Node, old: &Node) -> bool {
-        let mut seen = Vec::from_iter(new.inputs.iter().flatten().copied());
-        let mut worklist = vec![old];
+    fn rewrite(&mut self, graph: &mut Graph, rule: Rule) {
+        let outer = std::mem::take(&mut self.nodes);
+        for mut node in std::mem::take(&mut graph.nodes) {
+            node.subgraphs_mut().for_each(|inner| self.rewrite(inner, rule));
+            self.name.clone_from(&node.name);
+            let first_inserted = self.nodes.len();
+            if let Some(mut new) = (node.outputs.len() == 1).then(|| rule(self, &node)).flatten() {
+                if self.stands_for_kept_node(&new, first_inserted, &node) {
+                    self.nodes[first_inserted..]
+                        .iter_mut()
+                        .chain([&mut new])
+                        .for_each(Node::keep_f32);
+                }
+                new.schedule.operator = ops::find(&new.op);
+                node = Node { name: node.name, outputs: node.outputs, ..new };
+            }
+            self.push(node);
+        }
+        graph.nodes = std::mem::replace(&mut self.nodes, outer);
+    }
+
+    fn push(&mut self, node: Node) {
+        self.producers.resize(self.model.values.len(), None);
+        self.readers.resize(self.model.values.len(), 1);
+        for id in node.outputs.iter().flatten() {
+            self.producers[id.index()] = Some(self.nodes.len());
+        }
+        self.nodes.push(node);
+    }
+
+    /// Adds `node` before the current one, and returns its one output, which has a type and a shape.
+    pub fn insert(&mut self, mut node: Node) -> Option<ValueId> {
+        node.name = format!("{}/{}", self.name, node.op);
+        let id =
+            self.model.add_value(ValueInfo { name: node.name.clone(), ..ValueInfo::default() });
+        (node.outputs, node.schedule.operator) = (vec![Some(id)], ops::find(&node.op));
+        type_node(&node, self.model).ok()?;
+        self.model.infer_node(&node);
+        self.push(node);
+        Some(id)
+    }
+
+    /// The same for a standard operator without attributes, as opset 20 has it.
+    pub fn apply(&mut self, op: &str, inputs: &[ValueId]) -> Option<ValueId> {
+        self.insert(new_node(op, 20, &Vec::from_iter(inputs.iter().copied().map(Some)), []))
+    }
+
+    /// A new constant of `i64` along one axis.
+    pub fn list(&mut self, items: &[i64]) -> Option<ValueId> {
+        let array = Array::from_ints(DType::I64, &[items.len()], items.iter().copied()).ok()?;
+        Some(self.model.add_constant(format!("{}/list", self.name), array))
+    }
+
+    /// A new constant without axes.
+    pub fn number(&mut self, dtype: DType, number: f64) -> Option<ValueId> {
+        let array = Array::from_floats(dtype, &[], [number]).ok()?;
+        Some(self.model.add_constant(format!("{}/number", self.name), array))
+    }
+
+    /// The inferred shape, if at least its rank is known.
+    pub fn shape(&self, value: ValueId) -> Option<&[Size]> {
+        self.model.shape(value)
+    }
+
+    /// What is known of a node's inputs.
+    pub fn site<'n>(&'n self, node: &'n Node) -> Site<'n> {
+        Site { node, model: self.model }
+    }
+
+    /// Whether the user keeps in `f32` any node on the way to `old` from the inputs of `new`, which
+    /// replaces it, and of the nodes that were inserted for that.
+    fn stands_for_kept_node(&self, new: &Node, first_inserted: usize, old: &Node) -> bool {
+        let added = self.nodes[first_inserted..].iter().chain([new]);
+        let mut seen = HashSet::<_>::from_iter(added.flat_map(|node| node.inputs.iter().flatten()));
+        let mut worklist = Vec::from_iter(self.keeps_any.then_some(old));
         while let Some(node) = worklist.pop() {
             if node.is_kept_f32() {
                 return true;
             }
-            for &id in node.inputs.iter().flatten() {
-                if !seen.contains(&id) {
-                    seen.push(id);
-                    worklist.extend(self.producer(id));
-                }
-            }
+            let unseen =
+                node.inputs.iter().flatten().filter(|&id| self.is_float(*id) && seen.insert(id));
+            worklist.extend(unseen.filter_map(|&id| self.producer(id)));
         }
         false
     }
 
+    /// The node that has `value` among its outputs.
+    pub fn source(&self, value: ValueId) -> Option<&Node> {
+        let node = self.nodes.get((*self.producers.get(value.index())?)?)?;
+        node.outputs.contains(&Some(value)).then_some(node)
+    }
+
     /// The node whose one output is `value`.
     pub fn producer(&self, value: ValueId) -> Option<&Node> {
-        let node = &self.model.graph.nodes[(*self.producers.get(value.index())?)?];
-        (node.output(0) == Some(value) && node.outputs.iter().flatten().count() == 1)
-            .then_some(node)
+        let is_only = |node: &&Node| node.outputs.iter().skip(1).all(Option::is_none);
+        self.source(value).filter(is_only)
     }
 
     /// The same if it is an `op`.
@@ -140,6 +217,12 @@ impl Rewriter<'_> {
     /// A constant that changes no shape by broadcasting.
     pub fn scalar(&self, value: ValueId) -> Option<f64> {
         self.constant(value).filter(|array| array.shape().is_empty())?.single()
+    }
+
+    /// A constant of one element, which adds no axis to `other` by broadcasting.
+    pub fn scalar_beside(&self, value: ValueId, other: ValueId) -> Option<f64> {
+        let rank = self.shape(other).map_or(0, <[_]>::len);
+        self.constant(value).filter(|array| array.shape().len() <= rank)?.single()
     }
 
     pub fn is_float(&self, value: ValueId) -> bool {

@@ -22,6 +22,7 @@ fn after(
         run(&Engine::new(model.clone(), crate::context().unwrap(), None).unwrap(), inputs).unwrap()
     };
     let expected = results(&model);
+    model.infer_shapes();
     pass(&mut model);
     prune::prune(&mut model);
     results(&model)
@@ -56,10 +57,7 @@ fn constants_fold_but_broadcasts_and_copies_do_not_stay() {
     let matmul = s.node("MatMul", &[copy, turned], &[]);
     let shape = s.constant(ints(&[5000, 3]));
     let zeros = s.node("ConstantOfShape", &[shape], &[]);
-    let pass = |model: &mut Model| {
-        prune::bypass_copies(model);
-        fold::fold_constants(model, &crate::context().unwrap()).unwrap();
-    };
+    let pass = |model: &mut Model| tidy(model, &crate::context().unwrap()).unwrap();
     assert_eq!(
         after(&s, &[matmul, zeros], &[noise(&[4, 2], 2)], pass),
         ["MatMul", "ConstantOfShape"]

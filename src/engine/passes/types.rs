@@ -76,7 +76,7 @@ fn type_subgraph_inputs(node: &Node, model: &mut Model) {
     }
 }
 
-fn type_node(node: &Node, model: &mut Model) -> Result<()> {
+pub(super) fn type_node(node: &Node, model: &mut Model) -> Result<()> {
     let operator =
         node.schedule.operator.ok_or_else(|| node.unsupported("the operator is unknown"))?;
     (operator.check)(node, model)?;

@@ -6,8 +6,11 @@ use crate::engine::ops::fused::{CONV, MATMUL, MATMUL_NORM};
 /// Stores the filters of 2-D and 3-D convolutions channels-last, as the kernels read them. The
 /// activations follow their filters, and keep that order from layer to layer.
 pub(super) fn lay_out(model: &mut Model) {
-    let convolutions = model.graph.nodes.iter().filter(|node| node.op == "Conv" || node.op == CONV);
-    for id in convolutions.filter_map(|node| node.input(1)) {
+    let mut filters = Vec::new();
+    model.graph.for_each_node(&mut |node| {
+        filters.extend(node.input(1).filter(|_| node.op == "Conv" || node.op == CONV));
+    });
+    for id in filters {
         let value = &mut model.values[id.index()];
         value.channels_last = value.constant.as_ref().is_some_and(|array| array.shape().len() >= 4);
     }

@@ -176,7 +176,7 @@ impl<'a> Reader<'a> {
         if !self.rest.is_empty() {
             return Err(format!("{} bytes follow the graph", self.rest.len()));
         }
-        let model = Model { values, graph, half };
+        let model = Model { values, graph, half, ..Model::default() };
         validate(&model).map(|()| model)
     }
 }

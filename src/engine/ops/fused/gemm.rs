@@ -13,6 +13,7 @@ pub(super) fn activation(node: &Node) -> Result<Option<Activation>> {
     Ok(Some(match (name, node.floats(PARAMETERS)?.unwrap_or_default()) {
         ("relu", []) => Activation::Relu,
         ("sigmoid", []) => Activation::Sigmoid,
+        ("silu", []) => Activation::Silu,
         ("tanh", []) => Activation::Tanh,
         ("hard_swish", []) => Activation::HardSwish,
         ("gelu", []) => Activation::Gelu,

@@ -6,6 +6,7 @@
 mod attention;
 mod form;
 mod gemm;
+mod shapes;
 
 pub(crate) use form::CONV_ATTRIBUTES;
 
@@ -32,8 +33,10 @@ pub(crate) const ATTENTION: &str = "vkiln.Attention";
 pub(crate) const NAN_GUARD: &str = "nan_guard";
 
 pub(super) const TABLES: &[&[Operator]] = &[&[
-    Operator::new(MATMUL, gemm::matmul).limited("", form::check),
-    Operator::new(MATMUL_NORM, gemm::matmul_norm).limited("", form::check),
-    Operator::new(CONV, gemm::conv).limited("", form::check),
-    Operator::new(ATTENTION, attention::attention).limited("", form::check),
+    Operator::new(MATMUL, gemm::matmul).shapes(shapes::matmul).limited("", form::check),
+    Operator::new(MATMUL_NORM, gemm::matmul_norm).shapes(shapes::matmul).limited("", form::check),
+    Operator::new(CONV, gemm::conv).shapes(shapes::conv).limited("", form::check),
+    Operator::new(ATTENTION, attention::attention)
+        .shapes(shapes::attention)
+        .limited("", form::check),
 ]];

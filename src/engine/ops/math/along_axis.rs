@@ -6,6 +6,7 @@ use super::{count, integer};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
 use crate::engine::ops::{Operator, Type};
+use crate::engine::shapes::rules;
 use crate::tensor::DType;
 use crate::{Axes, Result, ScanOptions, SortOrder, Tensor};
 
@@ -13,15 +14,17 @@ const INDEX: Type = Type::Is(DType::I64);
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("ArgMax", |call| arg_min_max(call, Tensor::argmax, Tensor::argmax_last))
+        .shapes(rules::arg_reduce)
         .types(&[INDEX]),
     Operator::new("ArgMin", |call| arg_min_max(call, Tensor::argmin, Tensor::argmin_last))
+        .shapes(rules::arg_reduce)
         .types(&[INDEX]),
-    Operator::new("CumProd", |call| scan(call, Tensor::cumprod)),
-    Operator::new("CumSum", |call| scan(call, Tensor::cumsum)),
-    Operator::new("Hardmax", |call| normalise(call, hardmax)),
-    Operator::new("LogSoftmax", |call| softmax(call, true)),
-    Operator::new("Softmax", |call| softmax(call, false)),
-    Operator::new("TopK", top_k).types(&[Type::Input(0), INDEX]),
+    Operator::new("CumProd", |call| scan(call, Tensor::cumprod)).shapes(rules::like_input),
+    Operator::new("CumSum", |call| scan(call, Tensor::cumsum)).shapes(rules::like_input),
+    Operator::new("Hardmax", |call| normalise(call, hardmax)).shapes(rules::like_input),
+    Operator::new("LogSoftmax", |call| softmax(call, true)).shapes(rules::like_input),
+    Operator::new("Softmax", |call| softmax(call, false)).shapes(rules::like_input),
+    Operator::new("TopK", top_k).shapes(rules::top_k).types(&[Type::Input(0), INDEX]),
 ];
 
 type Along<T> = fn(&Tensor, T) -> Result<Tensor>;

@@ -7,13 +7,14 @@ use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node, onnx_type};
 use crate::engine::ops::{Operator, Type};
+use crate::engine::shapes::rules;
 use crate::engine::value::Value;
 use crate::tensor::DType;
 
 pub(super) const TABLE: &[Operator] = &[
     row("Cast", |call| cast(call, target(call.node)?)).types(TARGET),
     row("CastLike", |call| cast(call, call.dtype(1)?)).types(&[Type::Input(1)]),
-    Operator::new("BitCast", bit_cast).types(TARGET),
+    Operator::new("BitCast", bit_cast).shapes(rules::like_input).types(TARGET),
 ];
 
 const TARGET: &[Type] = &[Type::Rule(|node, _, _| target(node))];

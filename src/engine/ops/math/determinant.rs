@@ -2,11 +2,13 @@
 
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::ops::Operator;
+use crate::engine::shapes::rules;
 use crate::tensor::DType;
 use crate::{Axes, Result, Tensor};
 
-pub(super) const TABLE: &[Operator] =
-    &[Operator::new("Det", determinant).limited(TOO_LARGE, |_, _| Ok(()))];
+pub(super) const TABLE: &[Operator] = &[Operator::new("Det", determinant)
+    .shapes(rules::determinant)
+    .limited(TOO_LARGE, |_, _| Ok(()))];
 
 /// Each row takes some dispatches.
 const MAX_ROWS: usize = 1024;

@@ -4,11 +4,13 @@ use super::{count, integer};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node};
 use crate::engine::ops::Operator;
+use crate::engine::shapes::rules;
 use crate::tensor::DType;
 use crate::{FourierOptions, Result};
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("DFT", dft)
+        .shapes(rules::same_rank)
         .limited("A two-sided inverse; more than 8,192 points that are no power of two", check_dft),
     Operator::new("STFT", stft).limited(TOO_LONG, |_, _| Ok(())),
 ];

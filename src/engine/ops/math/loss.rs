@@ -4,15 +4,18 @@ use smallvec::smallvec;
 
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::ops::Operator;
+use crate::engine::shapes::rules;
 use crate::tensor::DType;
 use crate::{Expr, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("NegativeLogLikelihoodLoss", |call| one(loss(call, &call.tensor(0)?)?)),
+    Operator::new("NegativeLogLikelihoodLoss", |call| one(loss(call, &call.tensor(0)?)?))
+        .shapes(rules::loss),
     Operator::new("SoftmaxCrossEntropyLoss", |call| {
         let logarithms = call.tensor(0)?.log_softmax(1)?;
         Ok::<Outputs, _>(smallvec![loss(call, &logarithms)?.into(), logarithms.into()])
-    }),
+    })
+    .shapes(rules::loss),
 ];
 
 /// From the logarithms of the classes' probabilities, which lie along axis 1.

@@ -7,19 +7,20 @@ use super::step::row;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node};
 use crate::engine::ops::{Operator, Type};
+use crate::engine::shapes::rules;
 use crate::engine::value::Value;
 use crate::tensor::DType::{self, BF16, F32, I64, U8};
 use crate::{Expr, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
     row("DequantizeLinear", dequantise)
+        .shapes(rules::like_input)
         .types(&[Type::Rule(|node, model, _| output_type(node, model, 1))]),
-    Operator::new("DynamicQuantizeLinear", quantise_dynamically).types(&[
-        Type::Is(U8),
-        Type::Is(F32),
-        Type::Is(U8),
-    ]),
+    Operator::new("DynamicQuantizeLinear", quantise_dynamically)
+        .shapes(rules::dynamic_quantisation)
+        .types(&[Type::Is(U8), Type::Is(F32), Type::Is(U8)]),
     row("QuantizeLinear", quantise)
+        .shapes(rules::like_input)
         .types(&[Type::Rule(|node, model, _| output_type(node, model, 2))]),
 ];
 

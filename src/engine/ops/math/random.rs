@@ -9,18 +9,20 @@ use super::cast::{input_type, type_attribute};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node};
 use crate::engine::ops::{Operator, Type};
+use crate::engine::shapes::rules;
 use crate::tensor::DType;
 use crate::{Generator, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("Bernoulli", bernoulli).types(DRAWN).random(),
+    Operator::new("Bernoulli", bernoulli).shapes(rules::like_input).types(DRAWN).random(),
     Operator::new("Dropout", dropout)
+        .shapes(rules::all_like_input)
         .types(&[Type::Input(0), Type::Rule(mask_type)])
         .limited(TRAINING, check_dropout),
-    Operator::new("RandomNormal", normal).types(DRAWN).random(),
-    Operator::new("RandomNormalLike", normal).types(DRAWN).random(),
-    Operator::new("RandomUniform", uniform).types(DRAWN).random(),
-    Operator::new("RandomUniformLike", uniform).types(DRAWN).random(),
+    Operator::new("RandomNormal", normal).shapes(rules::stated).types(DRAWN).random(),
+    Operator::new("RandomNormalLike", normal).shapes(rules::like_input).types(DRAWN).random(),
+    Operator::new("RandomUniform", uniform).shapes(rules::stated).types(DRAWN).random(),
+    Operator::new("RandomUniformLike", uniform).shapes(rules::like_input).types(DRAWN).random(),
 ];
 
 const TRAINING: &str = "Training mode, unless the ratio is a constant 0";

@@ -5,29 +5,36 @@ use super::host::{is_small, small, source_index};
 use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::ops::Operator;
+use crate::engine::shapes::rules;
 use crate::tensor::{DType, Dims};
 use crate::{Axes, Result, Scalar, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("ReduceL1", |call| reduce(call, |x, over| sum(&x.abs()?, over))),
-    Operator::new("ReduceL2", |call| reduce(call, |x, over| sum_of_squares(x, over)?.sqrt())),
+    Operator::new("ReduceL1", |call| reduce(call, |x, over| sum(&x.abs()?, over)))
+        .shapes(rules::reduce),
+    Operator::new("ReduceL2", |call| reduce(call, |x, over| sum_of_squares(x, over)?.sqrt()))
+        .shapes(rules::reduce),
     Operator::new("ReduceLogSum", |call| {
         reduce(call, |x, over| sum(&x.cast(DType::F32)?, over)?.log())
-    }),
-    Operator::new("ReduceLogSumExp", |call| reduce(call, log_sum_exp)),
-    Operator::new("ReduceMax", |call| reduce_shapes(call, i64::max, max)),
-    Operator::new("ReduceMean", |call| reduce(call, mean)),
-    Operator::new("ReduceMin", |call| reduce_shapes(call, i64::min, min)),
+    })
+    .shapes(rules::reduce),
+    Operator::new("ReduceLogSumExp", |call| reduce(call, log_sum_exp)).shapes(rules::reduce),
+    Operator::new("ReduceMax", |call| reduce_shapes(call, i64::max, max)).shapes(rules::reduce),
+    Operator::new("ReduceMean", |call| reduce(call, mean)).shapes(rules::reduce),
+    Operator::new("ReduceMin", |call| reduce_shapes(call, i64::min, min)).shapes(rules::reduce),
     Operator::new("ReduceProd", |call| {
         reduce_shapes(call, i64::wrapping_mul, |x, over| x.prod(over.axes()))
-    }),
-    Operator::new("ReduceSum", |call| reduce_shapes(call, i64::wrapping_add, sum)),
+    })
+    .shapes(rules::reduce),
+    Operator::new("ReduceSum", |call| reduce_shapes(call, i64::wrapping_add, sum))
+        .shapes(rules::reduce),
     Operator::new("ReduceSumSquare", |call| {
         reduce(call, |x, over| match x.dtype().is_float() {
             true => sum_of_squares(x, over),
             false => sum(&x.mul(x)?, over),
         })
-    }),
+    })
+    .shapes(rules::reduce),
 ];
 
 /// A reduction on the device, whose result may have a wider type than its input.

@@ -8,14 +8,20 @@ use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
 use crate::engine::ops::{Operator, Type};
+use crate::engine::shapes::rules;
 use crate::tensor::DType;
 use crate::{Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("BlackmanWindow", |call| window(call, [0.42, 0.5, 0.08])).types(NAMED),
-    Operator::new("HammingWindow", |call| window(call, [25.0 / 46.0, 21.0 / 46.0, 0.0]))
+    Operator::new("BlackmanWindow", |call| window(call, [0.42, 0.5, 0.08]))
+        .shapes(rules::counted)
         .types(NAMED),
-    Operator::new("HannWindow", |call| window(call, [0.5, 0.5, 0.0])).types(NAMED),
+    Operator::new("HammingWindow", |call| window(call, [25.0 / 46.0, 21.0 / 46.0, 0.0]))
+        .shapes(rules::counted)
+        .types(NAMED),
+    Operator::new("HannWindow", |call| window(call, [0.5, 0.5, 0.0]))
+        .shapes(rules::counted)
+        .types(NAMED),
     Operator::new("MelWeightMatrix", mel_weights)
         .types(NAMED)
         .limited("More than 4,194,304 weights", |_, _| Ok(())),

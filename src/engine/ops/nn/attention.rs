@@ -6,17 +6,18 @@ use super::{Operator, count, size, wide};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
 use crate::engine::ops::Type;
+use crate::engine::shapes::rules;
 use crate::tensor::DType;
 use crate::{AttentionOptions, Expr, PadMode, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("Attention", attention).types(&[
+    Operator::new("Attention", attention).shapes(rules::attention).types(&[
         Type::Input(0),
         Type::Input(1),
         Type::Input(2),
         Type::Input(0),
     ]),
-    Operator::new("RotaryEmbedding", rotary_embedding),
+    Operator::new("RotaryEmbedding", rotary_embedding).shapes(rules::like_input),
 ];
 
 const MASK: usize = 3;

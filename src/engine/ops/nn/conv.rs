@@ -3,11 +3,16 @@
 use super::windows::{LIMITS, Windows, few_axes};
 use super::{Operator, count};
 use crate::engine::call::{Call, Outputs, one};
+use crate::engine::shapes::rules;
 use crate::{Epilogue, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("Conv", |call| one(convolve(call, call.epilogue()?)?)).limited(LIMITS, few_axes),
-    Operator::new("ConvTranspose", conv_transpose).limited(LIMITS, few_axes),
+    Operator::new("Conv", |call| one(convolve(call, call.epilogue()?)?))
+        .shapes(rules::conv)
+        .limited(LIMITS, few_axes),
+    Operator::new("ConvTranspose", conv_transpose)
+        .shapes(rules::conv_transpose)
+        .limited(LIMITS, few_axes),
 ];
 
 /// A Conv node's work on inputs 0 to 2. The bias is added to `epilogue`.

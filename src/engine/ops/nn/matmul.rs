@@ -3,12 +3,14 @@
 use super::einsum::einsum;
 use super::{NO_INTEGERS, Operator, floats_only, wide};
 use crate::engine::call::{Call, Outputs, one};
+use crate::engine::shapes::rules;
 use crate::{DType, Epilogue, Result};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("Einsum", einsum).limited(NO_INTEGERS, floats_only),
-    Operator::new("Gemm", gemm).limited(NO_INTEGERS, floats_only),
+    Operator::new("Einsum", einsum).shapes(rules::einsum).limited(NO_INTEGERS, floats_only),
+    Operator::new("Gemm", gemm).shapes(rules::gemm).limited(NO_INTEGERS, floats_only),
     Operator::new("MatMul", |call| one(call.matmul(&call.tensor(0)?, false, call.epilogue()?)?))
+        .shapes(rules::matmul)
         .limited(NO_INTEGERS, floats_only),
 ];
 

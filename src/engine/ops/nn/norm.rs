@@ -6,18 +6,23 @@ use super::{Operator, count, wide};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node, onnx_type};
 use crate::engine::ops::Type;
+use crate::engine::shapes::rules;
 use crate::tensor::{DType, Dims};
 use crate::{Axes, NormOptions, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("BatchNormalization", batch_norm)
+        .shapes(rules::like_input)
         .types(&[Type::Input(0), Type::Input(3)])
         .limited("Training before opset 14", no_old_training),
-    Operator::new("GroupNormalization", group_norm),
-    Operator::new("InstanceNormalization", instance_norm),
+    Operator::new("GroupNormalization", group_norm).shapes(rules::like_input),
+    Operator::new("InstanceNormalization", instance_norm).shapes(rules::like_input),
     Operator::new("LayerNormalization", layer_norm)
+        .shapes(rules::trailing_norm)
         .types(&[Type::Input(0), Type::Rule(|node, _, _| stash_type(node))]),
-    Operator::new("RMSNormalization", rms_norm).types(&[Type::Input(1)]),
+    Operator::new("RMSNormalization", rms_norm)
+        .shapes(rules::trailing_norm)
+        .types(&[Type::Input(1)]),
 ];
 
 fn epsilon(call: &Call) -> Result<f32> {

@@ -6,16 +6,21 @@ use super::windows::{LIMITS, Windows, few_axes, spatial};
 use super::{Operator, count, wide};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::ops::Type;
+use crate::engine::shapes::rules;
 use crate::tensor::{DType, Dims};
 use crate::{Axes, Expr, PoolOptions, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("AveragePool", average_pool).limited(LIMITS, few_axes),
-    Operator::new("GlobalAveragePool", |call| one(call.tensor(0)?.mean(whole_image(call)?)?)),
-    Operator::new("GlobalLpPool", |call| lp_norms(call, |powers| powers.sum(whole_image(call)?))),
-    Operator::new("GlobalMaxPool", |call| one(call.tensor(0)?.max(whole_image(call)?)?)),
-    Operator::new("LpPool", lp_pool).limited(LIMITS, few_axes),
+    Operator::new("AveragePool", average_pool).shapes(rules::pool).limited(LIMITS, few_axes),
+    Operator::new("GlobalAveragePool", |call| one(call.tensor(0)?.mean(whole_image(call)?)?))
+        .shapes(rules::global_pool),
+    Operator::new("GlobalLpPool", |call| lp_norms(call, |powers| powers.sum(whole_image(call)?)))
+        .shapes(rules::global_pool),
+    Operator::new("GlobalMaxPool", |call| one(call.tensor(0)?.max(whole_image(call)?)?))
+        .shapes(rules::global_pool),
+    Operator::new("LpPool", lp_pool).shapes(rules::pool).limited(LIMITS, few_axes),
     Operator::new("MaxPool", max_pool)
+        .shapes(rules::pool)
         .types(&[Type::Input(0), Type::Is(DType::I64)])
         .limited(LIMITS, few_axes),
 ];

@@ -8,19 +8,25 @@ use super::{Operator, count};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node};
 use crate::engine::ops::Type;
+use crate::engine::shapes::rules;
 use crate::tensor::{DType, Dims};
 use crate::{Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("ConvInteger", |call| one(convolution(call, [0, 2], [1, 3])?))
+        .shapes(rules::conv)
         .types(&[Type::Is(DType::I32)])
         .limited(CONV_LIMITS, small_kernel),
     Operator::new("MatMulInteger", |call| one(matmul(call, [0, 2], [1, 3])?))
+        .shapes(rules::matmul)
         .types(&[Type::Is(DType::I32)]),
     Operator::new("QLinearConv", q_linear_conv)
+        .shapes(rules::conv)
         .types(&[Type::Input(RESULT_ZERO)])
         .limited(CONV_LIMITS, small_kernel),
-    Operator::new("QLinearMatMul", q_linear_matmul).types(&[Type::Input(RESULT_ZERO)]),
+    Operator::new("QLinearMatMul", q_linear_matmul)
+        .shapes(rules::matmul)
+        .types(&[Type::Input(RESULT_ZERO)]),
 ];
 
 /// So many products of 255 and 255 stay under 2²⁴.

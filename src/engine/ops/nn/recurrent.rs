@@ -3,13 +3,14 @@
 use super::{Operator, count, wide};
 use crate::engine::call::{Call, Outputs};
 use crate::engine::model::Node;
+use crate::engine::shapes::rules;
 use crate::tensor::DType;
 use crate::{Epilogue, Expr, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("GRU", |call| recur(call, &GRU)),
-    Operator::new("LSTM", |call| recur(call, &LSTM)),
-    Operator::new("RNN", |call| recur(call, &RNN)),
+    Operator::new("GRU", |call| recur(call, &GRU)).shapes(rules::recurrent),
+    Operator::new("LSTM", |call| recur(call, &LSTM)).shapes(rules::recurrent),
+    Operator::new("RNN", |call| recur(call, &RNN)).shapes(rules::recurrent),
 ];
 
 const BIAS: usize = 3;

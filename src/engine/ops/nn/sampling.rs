@@ -3,12 +3,15 @@
 use super::{NO_INTEGERS, Operator, floats_only, size, wide};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node};
+use crate::engine::shapes::rules;
 use crate::tensor::{DType, Dims};
 use crate::{GridSampleOptions, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("AffineGrid", affine_grid),
-    Operator::new("GridSample", grid_sample).limited(NO_INTEGERS, known_modes),
+    Operator::new("GridSample", grid_sample)
+        .shapes(rules::grid_sample)
+        .limited(NO_INTEGERS, known_modes),
 ];
 
 fn options(node: &Node) -> Result<GridSampleOptions> {

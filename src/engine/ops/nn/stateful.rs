@@ -7,12 +7,14 @@ use super::{Operator, count, size, wide};
 use crate::engine::call::{Call, Outputs};
 use crate::engine::model::{Model, Node};
 use crate::engine::ops::Type;
+use crate::engine::shapes::rules;
 use crate::tensor::DType;
 use crate::{Activation, ConvOptions, Epilogue, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("CausalConvWithState", causal_conv),
+    Operator::new("CausalConvWithState", causal_conv).shapes(rules::like_input),
     Operator::new("LinearAttention", linear_attention)
+        .shapes(rules::same_rank)
         .types(&[Type::Input(0), Type::Rule(state_type)]),
 ];
 

@@ -2,13 +2,14 @@
 
 use super::{Operator, count, wide};
 use crate::engine::call::{Call, Outputs, one};
+use crate::engine::shapes::rules;
 use crate::tensor::DType;
 use crate::{Axes, PoolOptions, Result};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("LRN", local_response),
-    Operator::new("LpNormalization", lp_norm),
-    Operator::new("MeanVarianceNormalization", mean_variance),
+    Operator::new("LRN", local_response).shapes(rules::like_input),
+    Operator::new("LpNormalization", lp_norm).shapes(rules::like_input),
+    Operator::new("MeanVarianceNormalization", mean_variance).shapes(rules::like_input),
 ];
 
 fn local_response(call: &Call) -> Result<Outputs> {

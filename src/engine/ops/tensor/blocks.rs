@@ -5,17 +5,21 @@ use super::making::positions;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node};
 use crate::engine::ops::Operator;
+use crate::engine::shapes::rules;
 use crate::tensor::{DType, Dims};
 use crate::{Combine, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("DepthToSpace", depth_to_space).limited("", check_mode),
-    Operator::new("SpaceToDepth", space_to_depth).limited("", check_mode),
+    Operator::new("DepthToSpace", depth_to_space).shapes(rules::blocks).limited("", check_mode),
+    Operator::new("SpaceToDepth", space_to_depth).shapes(rules::blocks).limited("", check_mode),
     Operator::new("Col2Im", col2im),
     // ONNX's own test and its definition disagree on what the indices then count.
-    Operator::new("MaxUnpool", max_unpool).limited("`output_shape`", |node, _| {
-        node.input(2).map_or(Ok(()), |_| Err(node.unsupported("the input \"output_shape\"")))
-    }),
+    Operator::new("MaxUnpool", max_unpool).shapes(rules::same_rank).limited(
+        "`output_shape`",
+        |node, _| {
+            node.input(2).map_or(Ok(()), |_| Err(node.unsupported("the input \"output_shape\"")))
+        },
+    ),
 ];
 
 /// Whether the elements of one block lie in neighbouring channels.

@@ -8,6 +8,7 @@ use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs};
 use crate::engine::model::{Attribute, Graph, Model, Node, ValueId};
 use crate::engine::ops::{Operator, Type};
+use crate::engine::shapes::rules;
 use crate::engine::value::Value;
 use crate::tensor::{DType, Dims, Tensor};
 
@@ -15,7 +16,7 @@ use crate::tensor::{DType, Dims, Tensor};
 const MAX_ITERATIONS: usize = 100_000;
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("If", branch).types(&[Type::Rule(branch_type)]),
+    Operator::new("If", branch).shapes(rules::branches).types(&[Type::Rule(branch_type)]),
     Operator::new("Loop", repeat)
         .types(&[Type::Rule(|node, model, index| output_type(node, "body", model, index + 1))])
         .limited("More than 100,000 iterations", |_, _| Ok(())),

@@ -5,6 +5,7 @@ use super::making::positions;
 use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::ops::{Operator, Type};
+use crate::engine::shapes::rules;
 use crate::engine::value::Value;
 use crate::tensor::DType;
 use crate::{Combine, PadMode, Result, SortOrder, Tensor};
@@ -14,9 +15,11 @@ const MAX_UNIQUE_WIDTH: usize = 4096;
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("NonZero", |call| one(nonzero(call, call.value(0)?)?))
+        .shapes(rules::nonzero)
         .types(&[Type::Is(DType::I64)]),
-    Operator::new("Compress", compress),
+    Operator::new("Compress", compress).shapes(rules::selection),
     Operator::new("Unique", unique)
+        .shapes(rules::selection)
         .types(&[Type::Input(0), Type::Is(DType::I64)])
         .limited("Slices along `axis` of more than 4,096 elements", |_, _| Ok(())),
 ];

@@ -5,17 +5,22 @@ use super::making::{along, positions};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node};
 use crate::engine::ops::Operator;
+use crate::engine::shapes::rules;
 use crate::tensor::DType;
 use crate::{Combine, Result};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("GatherElements", gather_elements),
-    Operator::new("GatherND", gather_nd),
-    Operator::new("Scatter", scatter_elements),
-    Operator::new("ScatterElements", scatter_elements).limited("", check_reduction),
-    Operator::new("ScatterND", scatter_nd).limited("", check_reduction),
-    Operator::new("TensorScatter", tensor_scatter).limited("", |node, _| wraps(node).map(drop)),
-    Operator::new("ReverseSequence", reverse_sequence),
+    Operator::new("GatherElements", gather_elements).shapes(rules::gather_elements),
+    Operator::new("GatherND", gather_nd).shapes(rules::gather_nd),
+    Operator::new("Scatter", scatter_elements).shapes(rules::like_input),
+    Operator::new("ScatterElements", scatter_elements)
+        .shapes(rules::like_input)
+        .limited("", check_reduction),
+    Operator::new("ScatterND", scatter_nd).shapes(rules::like_input).limited("", check_reduction),
+    Operator::new("TensorScatter", tensor_scatter)
+        .shapes(rules::like_input)
+        .limited("", |node, _| wraps(node).map(drop)),
+    Operator::new("ReverseSequence", reverse_sequence).shapes(rules::like_input),
 ];
 
 fn gather_elements(call: &Call) -> Result<Outputs> {

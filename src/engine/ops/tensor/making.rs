@@ -7,15 +7,17 @@ use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node, onnx_type};
 use crate::engine::ops::{Operator, Type};
+use crate::engine::shapes::rules;
 use crate::tensor::{DType, Dims};
 use crate::{Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("ConstantOfShape", constant_of_shape)
+        .shapes(rules::constant_of_shape)
         .types(&[Type::Rule(|node, _, _| Ok(filling(node)?.dtype()))]),
-    Operator::new("Range", range),
-    Operator::new("OneHot", one_hot).types(&[Type::Input(2)]),
-    Operator::new("EyeLike", eye_like).types(&[Type::Rule(eye_type)]),
+    Operator::new("Range", range).shapes(rules::range),
+    Operator::new("OneHot", one_hot).shapes(rules::one_hot).types(&[Type::Input(2)]),
+    Operator::new("EyeLike", eye_like).shapes(rules::like_input).types(&[Type::Rule(eye_type)]),
 ];
 
 fn filling(node: &Node) -> Result<Array> {

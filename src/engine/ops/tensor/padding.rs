@@ -8,14 +8,17 @@ use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
 use crate::engine::ops::Operator;
+use crate::engine::shapes::rules;
 use crate::engine::value::Value;
 use crate::tensor::Dims;
 use crate::{PadMode, Result, Scalar};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("Pad", pad).limited("", |node, _| copying_mode(node).map(drop)),
-    Operator::new("CenterCropPad", center_crop_pad),
-    Operator::new("Trilu", trilu),
+    Operator::new("Pad", pad)
+        .shapes(rules::pad)
+        .limited("", |node, _| copying_mode(node).map(drop)),
+    Operator::new("CenterCropPad", center_crop_pad).shapes(rules::same_rank),
+    Operator::new("Trilu", trilu).shapes(rules::like_input),
 ];
 
 /// The elements to add before and after each axis, or to remove.

@@ -4,15 +4,18 @@ use super::arguments::{self, check_count, choice, present};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node};
 use crate::engine::ops::Operator;
+use crate::engine::shapes::rules;
 use crate::tensor::Dims;
 use crate::{Coordinates, ResizeOptions, Result, Rounding};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("Resize", resize).limited(
+    Operator::new("Resize", resize).shapes(rules::resize).limited(
         "`tf_crop_and_resize`; `tf_half_pixel_for_nn` without `floor`; interpolating integers",
         check,
     ),
-    Operator::new("Upsample", resize).limited("Interpolating integers", check),
+    Operator::new("Upsample", resize)
+        .shapes(rules::resize)
+        .limited("Interpolating integers", check),
 ];
 
 /// The largest denominator that a scale is taken to have been rounded from.

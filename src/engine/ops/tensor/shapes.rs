@@ -6,19 +6,20 @@ use crate::Result;
 use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::ops::{Operator, Type};
+use crate::engine::shapes::rules;
 use crate::engine::value::Value;
 use crate::tensor::{DType, Dims, MAX_RANK, broadcast_shapes};
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("Shape", shape).types(&[Type::Is(DType::I64)]),
-    Operator::new("Size", size).types(&[Type::Is(DType::I64)]),
-    Operator::new("Identity", |call| one(call.value(0)?.clone())),
-    Operator::new("Reshape", reshape),
-    Operator::new("Flatten", flatten),
-    Operator::new("Squeeze", squeeze),
-    Operator::new("Unsqueeze", unsqueeze),
-    Operator::new("Transpose", transpose),
-    Operator::new("Expand", expand),
+    Operator::new("Shape", shape).shapes(rules::shape).types(&[Type::Is(DType::I64)]),
+    Operator::new("Size", size).shapes(rules::size).types(&[Type::Is(DType::I64)]),
+    Operator::new("Identity", |call| one(call.value(0)?.clone())).shapes(rules::identity),
+    Operator::new("Reshape", reshape).shapes(rules::reshape),
+    Operator::new("Flatten", flatten).shapes(rules::flatten),
+    Operator::new("Squeeze", squeeze).shapes(rules::squeeze),
+    Operator::new("Unsqueeze", unsqueeze).shapes(rules::unsqueeze),
+    Operator::new("Transpose", transpose).shapes(rules::transpose),
+    Operator::new("Expand", expand).shapes(rules::expand),
 ];
 
 fn shape(call: &Call) -> Result<Outputs> {

@@ -8,14 +8,15 @@ use super::shapes::expanded;
 use crate::Result;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::ops::Operator;
+use crate::engine::shapes::rules;
 use crate::tensor::Dims;
 
 pub(super) const TABLE: &[Operator] = &[
-    Operator::new("Slice", slice),
-    Operator::new("Split", split),
-    Operator::new("Concat", concat),
-    Operator::new("Gather", gather),
-    Operator::new("Tile", tile),
+    Operator::new("Slice", slice).shapes(rules::slice),
+    Operator::new("Split", split).shapes(rules::split),
+    Operator::new("Concat", concat).shapes(rules::concat),
+    Operator::new("Gather", gather).shapes(rules::gather),
+    Operator::new("Tile", tile).shapes(rules::tile),
 ];
 
 /// The range from the lowest index that a slice of an axis takes to its highest.
