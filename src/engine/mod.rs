@@ -29,6 +29,7 @@ mod outputs;
 mod passes;
 mod plan;
 mod port;
+mod refusals;
 mod replays;
 mod shapes;
 mod summary;

@@ -22,7 +22,8 @@ pub struct Summary {
     pub weight_bytes: u64,
     /// The files that hold its external data, as absolute paths without symbolic links.
     pub external_files: Vec<PathBuf>,
-    /// Each node, type or opset that keeps the model from being built.
+    /// What keeps the model from being built: one entry for each operator, type or opset and its
+    /// reason, which names the first such node or value and counts the others.
     pub unsupported: Vec<Error>,
 }
 
@@ -38,7 +39,7 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Summary> {
         },
         false => import::from_file(path, &bytes)?,
     };
-    let (unsupported, model) = (imported.refusals()?, imported.model);
+    let (unsupported, model) = (super::refusals::grouped(imported.refusals()?), imported.model);
     let port = |&id: &ValueId| {
         let ValueInfo { name, dtype, shape, .. } = model[id].clone();
         Some(Port { name, dtype: dtype?, shape })

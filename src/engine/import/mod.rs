@@ -15,6 +15,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::model::Model;
+use super::refusals::refuse_if_any;
 use super::{ops, passes};
 use crate::{Context, Error, Result, Tensor};
 use external::External;
@@ -28,8 +29,6 @@ pub(super) const LFS_ADVICE: &str =
     "it is a Git LFS pointer, not the file itself: run `git lfs pull`";
 /// The bytes that functions and sparse tensors may expand to, beyond the model's own size.
 const ALLOWANCE: usize = 16 << 20;
-/// So many refusals of types are spelled out.
-const MAX_LISTED: usize = 10;
 
 fn invalid(reason: impl Into<String>) -> Error {
     Error::invalid(NAME, reason)
@@ -66,7 +65,7 @@ impl Imported {
     pub fn refusals(&mut self) -> Result<Vec<Error>> {
         let mut refused = self.refused.clone();
         match passes::refusals(&mut self.model) {
-            Ok(more) => refused.extend(more.into_iter().map(|refusal| refusal.1)),
+            Ok(more) => refused.extend(more),
             Err(error) if refused.is_empty() => return Err(error),
             // A value without a type has stopped the search, but names can still be looked up.
             Err(_) => self.model.graph.for_each_node(&mut |node| {
@@ -80,16 +79,10 @@ impl Imported {
 
     /// The model, unless it has a type or an opset that is not supported.
     pub fn accepted(mut self) -> Result<Model> {
-        if self.refused.is_empty() {
-            return Ok(self.model);
+        if !self.refused.is_empty() {
+            refuse_if_any(self.refusals()?)?;
         }
-        self.refused.truncate(MAX_LISTED);
-        // A node's title begins with its operator, and one line for each operator is enough.
-        let mut named = std::collections::HashSet::new();
-        let lines = self.refusals()?.into_iter().map(|refusal| refusal.to_string());
-        let lines =
-            lines.filter(|line| named.insert(line.split(" (node").next().map(String::from)));
-        Err(Error::unsupported("the model is not supported", Vec::from_iter(lines).join("; ")))
+        Ok(self.model)
     }
 }
 

@@ -3,14 +3,12 @@
 
 use crate::engine::model::{Graph, Model, Node};
 use crate::engine::ops::{self, Type};
+use crate::engine::refusals::refuse_if_any;
 use crate::tensor::DType;
 use crate::{Error, Result};
 
-/// At most this many unsupported nodes are listed. The operators of the rest are still named.
-const MAX_LISTED: usize = 40;
-
-/// Types what it can, and returns each node that is not supported, as its operator and the error.
-pub(crate) fn refusals(model: &mut Model) -> Result<Vec<(String, Error)>> {
+/// Types what it can, and returns an error for each node that is not supported.
+pub(crate) fn refusals(model: &mut Model) -> Result<Vec<Error>> {
     let (mut graph, mut refused) = (std::mem::take(&mut model.graph), Vec::new());
     for value in &mut model.values {
         value.dtype = value.dtype.or(value.constant.as_ref().map(|array| array.dtype()));
@@ -22,28 +20,10 @@ pub(crate) fn refusals(model: &mut Model) -> Result<Vec<(String, Error)>> {
 
 /// Types every value, or names all that is not supported in one error.
 pub(crate) fn infer_types(model: &mut Model) -> Result<()> {
-    let refused = refusals(model)?;
-    if refused.is_empty() {
-        return Ok(());
-    }
-    let (listed, rest) = refused.split_at(refused.len().min(MAX_LISTED));
-    let mut lines: Vec<_> = listed.iter().map(|refusal| refusal.1.to_string()).collect();
-    let mut named: std::collections::HashSet<_> = listed.iter().map(|refusal| &refusal.0).collect();
-    lines.extend(
-        rest.iter().filter(|refusal| named.insert(&refusal.0)).map(|refusal| refusal.1.to_string()),
-    );
-    lines.extend(
-        (lines.len() < refused.len())
-            .then(|| format!("and {} more nodes of these operators", refused.len() - lines.len())),
-    );
-    Err(Error::unsupported("the model is not supported", lines.join("; ")))
+    refuse_if_any(refusals(model)?)
 }
 
-fn type_graph(
-    graph: &mut Graph,
-    model: &mut Model,
-    refused: &mut Vec<(String, Error)>,
-) -> Result<()> {
+fn type_graph(graph: &mut Graph, model: &mut Model, refused: &mut Vec<Error>) -> Result<()> {
     for node in &mut graph.nodes {
         type_subgraph_inputs(node, model);
         node.subgraphs_mut().try_for_each(|graph| type_graph(graph, model, refused))?;
@@ -54,7 +34,7 @@ fn type_graph(
         let typed =
             node.inputs.iter().flatten().chain(results).all(|&id| model[id].dtype.is_some());
         match type_node(node, model) {
-            Err(error @ Error::Unsupported { .. }) => refused.push((node.op.clone(), error)),
+            Err(error @ Error::Unsupported { .. }) => refused.push(error),
             Err(error) if typed || refused.is_empty() => return Err(error),
             _ => {}
         }
