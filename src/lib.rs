@@ -51,6 +51,7 @@ pub use ops::{
 };
 pub use ops::{Combine, Coordinates, PadMode, ResizeOptions, Rounding};
 pub use ops::{ConvOptions, PerAxis, PoolOptions};
+pub use ops::{DeformConvGradients, Deformation, NmsOptions, RoiAlignOptions};
 pub use ops::{Expr, FourierOptions, GridSampleOptions, Scalar};
 pub use ops::{ScanOptions, SortOrder};
 pub use runtime::{

@@ -52,6 +52,8 @@ const uint FAULT_OVERFLOW = 8;
 const uint FAULT_KV_LEN = 9;
 const uint FAULT_SLICE_START = 10;
 const uint FAULT_EXTENT = 11;
+const uint FAULT_ROI_IMAGE = 12;
+const uint FAULT_ROI_SAMPLES = 13;
 
 // What a scatter does with an update, and the stages in which it does so.
 const uint COMBINE_REPLACE = 0;

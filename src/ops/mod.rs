@@ -3,6 +3,7 @@
 mod attention;
 mod conv;
 mod copy;
+mod detection;
 #[cfg(test)]
 mod difference;
 mod divisor;
@@ -35,7 +36,8 @@ mod window;
 pub use attention::AttentionOptions;
 #[cfg(feature = "engine")]
 pub(crate) use attention::NanRows;
-pub use conv::ConvOptions;
+pub use conv::{ConvOptions, DeformConvGradients, Deformation};
+pub use detection::{NmsOptions, RoiAlignOptions};
 pub use elementwise::{Expr, Operand, Scalar};
 pub use epilogue::{Activation, Epilogue};
 pub use fourier::FourierOptions;

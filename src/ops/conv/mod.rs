@@ -1,5 +1,6 @@
 //! Convolutions, their transposes and their gradients.
 
+mod deform;
 mod depthwise;
 mod direct;
 mod geometry;
@@ -7,6 +8,7 @@ mod implicit_gemm;
 mod passes;
 mod split_k;
 
+pub use deform::{DeformConvGradients, Deformation};
 use geometry::{Direction, Geometry};
 use passes::{DataPass, WeightPass};
 

@@ -81,6 +81,10 @@ impl Fault {
             codes::FAULT_SLICE_START => {
                 "slice_assign: a slice begins below 0 or ends past its axis".into()
             }
+            codes::FAULT_ROI_IMAGE => out_of_range("roi_align"),
+            codes::FAULT_ROI_SAMPLES => {
+                "roi_align: a region is far larger than its image; set a sampling ratio".into()
+            }
             codes::FAULT_OVERFLOW => {
                 overflow.cloned().unwrap_or_else(|| "a value is too large for f16".into())
             }

@@ -9,6 +9,7 @@ mod cast;
 mod concat;
 mod conv;
 mod copy;
+mod deform_conv;
 mod epilogue;
 mod expr;
 mod field;
@@ -22,6 +23,7 @@ mod layout;
 mod matmul;
 mod matmul_into;
 mod moments;
+mod nms;
 mod nonzero;
 mod norm;
 mod pad;
@@ -30,6 +32,7 @@ mod pool;
 mod random;
 mod reduce;
 mod resize;
+mod roi_align;
 mod scan;
 mod scatter;
 mod slice;
@@ -71,6 +74,9 @@ const FAMILIES: &[Family] = &[
     ("copy", copy::cases),
     ("resize", resize::cases),
     ("grid-sample", grid_sample::cases),
+    ("deform-conv", deform_conv::cases),
+    ("roi-align", roi_align::cases),
+    ("nms", nms::cases),
     ("fourier", fourier::cases),
     ("scatter", scatter::cases),
     ("gather", gather::cases),
