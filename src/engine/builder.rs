@@ -6,7 +6,7 @@ use super::model::Model;
 use super::{Engine, import, passes, plan};
 use crate::{Context, DType, Result};
 
-/// Builds an [`Engine`] from an ONNX model of opset 7 or later, or loads one from a plan.
+/// Builds an [`Engine`] from an ONNX model, or loads one from a plan.
 ///
 /// A file is not trusted: one that is damaged gives an error that names the cause. Subgraphs may lie
 /// 16 deep, and external data has to lie in the model's folder.

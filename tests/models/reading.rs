@@ -145,7 +145,7 @@ fn bad_models_name_their_fault() {
         (model(unary(&[branch("x", neg("y", "inner"), neg("x", "inner"), "y")])), "cycle"),
         (model(unary(&[neg("ghost", "y")])), "\"ghost\""),
         (model(unary(&[neg("x", "y"), neg("x", "y")])), "defined twice"),
-        (proto().with(7, unary(&[neg("x", "y")])).with(8, opset(6)), "opset 6"),
+        (proto().with(7, unary(&[node("Add", &["x", "x"], "y")])).with(8, opset(6)), "opset 6"),
         (weight(floats("w", &[1 << 40], &[1.0])), "it has 4"),
         (weight(floats("w", &[1 << 40, 1 << 40], &[1.0])), "absurd"),
         (weight(floats("w", &[-1], &[1.0])), "absurd"),

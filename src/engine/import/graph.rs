@@ -10,7 +10,6 @@ use super::tensor::{self, Declared, Stored};
 use super::wire::Message;
 use super::{invalid, order, within};
 use crate::engine::model::{Graph, MAX_NESTING, Model, ValueId, ValueInfo};
-use crate::engine::ops::FIRST_OPSET;
 use crate::engine::validate::check_dims;
 use crate::{Error, Result};
 
@@ -77,10 +76,6 @@ impl<'a> Importer<'a> {
             let version = u32::try_from(version)
                 .map_err(|_| invalid(format!("the opset {version} is absurd")))?;
             opsets.insert(domain(entry.text(opset::DOMAIN)?), version);
-        }
-        if let Some(old) = opsets.get("").filter(|&&version| version < FIRST_OPSET) {
-            let reason = format!("opsets begin at {FIRST_OPSET}; onnx.version_converter updates");
-            self.refuse(format!("opset {old}"), reason + " older models");
         }
         Ok(opsets)
     }

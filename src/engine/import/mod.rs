@@ -5,6 +5,7 @@ mod function;
 mod graph;
 mod lacking;
 mod node;
+mod old;
 mod order;
 mod schema;
 mod tensor;

@@ -6,7 +6,7 @@ use super::graph::{Importer, Scope, charge, domain};
 use super::schema::{attribute, node};
 use super::tensor::{self, Stored};
 use super::wire::Message;
-use super::{invalid, within};
+use super::{invalid, old, within};
 use crate::Result;
 use crate::engine::array::Array;
 use crate::engine::model::{Attribute, Node, ValueId};
@@ -103,6 +103,7 @@ impl<'a> Importer<'a> {
                 Err(lacking) => self.refuse(node.title(), format!("{name:?} has {lacking}")),
             }
         }
+        self.refused.extend(old::check(&node).err());
         nodes.push(node);
         Ok(())
     }

@@ -3,8 +3,8 @@
 const PATH: &str = "docs/onnx-operators.md";
 const HEAD: &str = "# ONNX operators
 
-The engine runs these, from opset 7 on. A test writes this page from the code:
-`VKILN_WRITE_DOCS=1 cargo test --lib engine::ops::manual`.
+The engine runs these, from opset 7 on, and in older opsets those that meant the same then.
+A test writes this page from the code: `VKILN_WRITE_DOCS=1 cargo test --lib engine::ops::manual`.
 ";
 
 fn page() -> String {

@@ -18,7 +18,7 @@ use super::shapes::{Rule, rules};
 use crate::Result;
 use crate::tensor::DType;
 
-/// The oldest opset that a model may import.
+/// The oldest opset in which all operators are implemented.
 pub(crate) const FIRST_OPSET: u32 = 7;
 
 /// How the type of an output comes about.

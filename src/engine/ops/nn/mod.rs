@@ -2,6 +2,7 @@
 
 mod attention;
 mod conv;
+mod detection;
 mod einsum;
 mod matmul;
 mod norm;
@@ -26,6 +27,7 @@ use crate::{Expr, Result, Tensor};
 pub(super) const TABLES: &[&[Operator]] = &[
     attention::TABLE,
     conv::TABLE,
+    detection::TABLE,
     norm::TABLE,
     pool::TABLE,
     matmul::TABLE,

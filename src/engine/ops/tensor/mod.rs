@@ -3,6 +3,7 @@
 mod arguments;
 mod blocks;
 mod control;
+mod crop;
 mod finding;
 mod host;
 mod indexing;

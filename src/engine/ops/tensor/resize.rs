@@ -1,6 +1,7 @@
 //! Resize, and Upsample, which it replaced.
 
 use super::arguments::{self, check_count, choice, present};
+use super::crop::cropped;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node};
 use crate::engine::ops::Operator;
@@ -10,7 +11,8 @@ use crate::{Coordinates, ResizeOptions, Result, Rounding};
 
 pub(super) const TABLE: &[Operator] = &[
     Operator::new("Resize", resize).shapes(rules::resize).limited(
-        "`tf_crop_and_resize`; `tf_half_pixel_for_nn` without `floor`; interpolating integers",
+        "`tf_crop_and_resize` with `antialias`; `tf_half_pixel_for_nn` without `floor`; \
+         interpolating integers",
         check,
     ),
     Operator::new("Upsample", resize)
@@ -18,13 +20,14 @@ pub(super) const TABLE: &[Operator] = &[
         .limited("Interpolating integers", check),
 ];
 
+const COORDINATES: &str = "coordinate_transformation_mode";
 /// The largest denominator that a scale is taken to have been rounded from.
 const MAX_DENOMINATOR: u32 = 4096;
 /// How far along an axis ties are looked for.
 const SAMPLED_POSITIONS: usize = 1 << 14;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Mode {
+pub(super) enum Mode {
     Nearest,
     Linear,
     Cubic,
@@ -54,8 +57,11 @@ fn is_old(node: &Node) -> bool {
     node.op == "Upsample" || node.opset < 11
 }
 
+fn crops(node: &Node) -> Result<bool> {
+    Ok(!is_old(node) && node.text(COORDINATES)? == Some("tf_crop_and_resize"))
+}
+
 fn placing(node: &Node) -> Result<(Coordinates, Rounding)> {
-    const NAME: &str = "coordinate_transformation_mode";
     if is_old(node) {
         return Ok((Coordinates::Asymmetric, Rounding::Floor));
     }
@@ -67,9 +73,13 @@ fn placing(node: &Node) -> Result<(Coordinates, Rounding)> {
     ];
     let rounding = choice(node, "nearest_mode", &roundings)?;
     let floors = (mode(node)?, rounding) == (Mode::Nearest, Rounding::Floor);
-    if floors && node.text(NAME)? == Some("tf_half_pixel_for_nn") {
+    if floors && node.text(COORDINATES)? == Some("tf_half_pixel_for_nn") {
         // Its places are greater by a half.
         return Ok((Coordinates::HalfPixel, Rounding::HalfUp));
+    }
+    if crops(node)? && !node.flag("antialias", false)? {
+        // The corners are those of its region.
+        return Ok((Coordinates::AlignCorners, rounding));
     }
     let coordinates = [
         ("half_pixel", Coordinates::HalfPixel),
@@ -78,7 +88,7 @@ fn placing(node: &Node) -> Result<(Coordinates, Rounding)> {
         ("align_corners", Coordinates::AlignCorners),
         ("asymmetric", Coordinates::Asymmetric),
     ];
-    Ok((choice(node, NAME, &coordinates)?, rounding))
+    Ok((choice(node, COORDINATES, &coordinates)?, rounding))
 }
 
 fn check(node: &Node, model: &Model) -> Result<()> {
@@ -172,6 +182,9 @@ fn extents(call: &Call) -> Result<(Dims, Option<Vec<f64>>)> {
 fn resize(call: &Call) -> Result<Outputs> {
     let (node, mut data, (shape, mut scales)) = (call.node, call.tensor(0)?, extents(call)?);
     let (mode, (coordinates, rounding)) = (mode(node)?, placing(node)?);
+    if crops(node)? {
+        return one(cropped(call, &shape, mode, rounding)?);
+    }
     if let Some(scales) = &mut scales
         && is_old(node)
         && mode == Mode::Nearest

@@ -53,6 +53,11 @@ impl Use {
             }
             "Slice" | "Split" | "Gather" | "GatherElements" | "GatherND" | "Trilu" | "MaxPool"
             | "GlobalMaxPool" | "ReduceMax" | "ReduceMin" => Self::Selects,
+            "Resize"
+                if node.float("extrapolation_value").is_ok_and(|x| x.is_some_and(|x| x != 0.0)) =>
+            {
+                Self::Other
+            }
             // A cubic overshoots.
             "Resize" if node.text("mode").ok() == Some(Some("cubic")) => Self::Other,
             "AveragePool" | "GlobalAveragePool" | "ReduceMean" | "Resize" | "Upsample" => {
@@ -114,6 +119,7 @@ pub(super) fn compares(node: &Node) -> bool {
             | "ArgMin"
             | "TopK"
             | "Hardmax"
+            | "NonMaxSuppression"
     )
 }
 
