@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 
+use super::bytes::Bytes;
+use crate::runtime::transfer;
 use crate::tensor::{DType, Dims, check_shape};
 use crate::{Context, Error, Result, Tensor};
 
@@ -15,12 +17,16 @@ const NAME: &str = "a constant";
 pub(crate) struct Array {
     dtype: DType,
     shape: Dims,
-    bytes: Arc<Vec<u8>>,
+    bytes: Arc<Bytes>,
 }
 
 impl Array {
     pub fn new(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
-        Self { dtype, shape: Dims::new(), bytes: Arc::new(bytes) }.reshaped(shape)
+        Self::sharing(dtype, shape, Arc::new(bytes.into()))
+    }
+
+    pub fn sharing(dtype: DType, shape: &[usize], bytes: Arc<Bytes>) -> Result<Self> {
+        Self { dtype, shape: Dims::new(), bytes }.reshaped(shape)
     }
 
     /// Floats are rounded to `dtype`, and truncated if it is an integer type.
@@ -58,7 +64,11 @@ impl Array {
 
     /// Waits for the tensor.
     pub fn download(tensor: &Tensor) -> Result<Self> {
-        Self::new(tensor.dtype(), tensor.shape(), tensor.to_bytes()?)
+        let dense = tensor.contiguous()?;
+        let bytes = Bytes::try_zeroed(dense.span().len);
+        let mut bytes = bytes.map_err(|error| Error::driver("allocating host memory", error))?;
+        transfer::download(dense.span(), &mut bytes)?;
+        Self::sharing(tensor.dtype(), tensor.shape(), Arc::new(bytes))
     }
 
     pub fn upload(&self, context: &Context) -> Result<Tensor> {
@@ -138,11 +148,16 @@ impl Array {
         if dtype == self.dtype {
             return self.clone();
         }
-        let mut bytes = Vec::with_capacity(self.len() * dtype.size());
+        let (mut bytes, mut end) = (Bytes::zeroed(self.len() * dtype.size()), 0);
+        let target = &mut *bytes;
+        let mut push = |item: &[u8]| {
+            target[end..end + item.len()].copy_from_slice(item);
+            end += item.len();
+        };
         self.for_each_f32(|item| match dtype {
-            DType::F16 => bytes.extend_from_slice(&f16::from_f32(item).to_ne_bytes()),
-            DType::BF16 => bytes.extend_from_slice(&bf16::from_f32(item).to_ne_bytes()),
-            _ => bytes.extend_from_slice(&item.to_ne_bytes()),
+            DType::F16 => push(&f16::from_f32(item).to_ne_bytes()),
+            DType::BF16 => push(&bf16::from_f32(item).to_ne_bytes()),
+            _ => push(&item.to_ne_bytes()),
         });
         Self { dtype, shape: self.shape.clone(), bytes: Arc::new(bytes) }
     }

@@ -1,15 +1,18 @@
 //! From ONNX or a plan to an engine.
 
+use std::io::BufRead;
 use std::path::{Path, PathBuf};
 
+use super::import::Imported;
 use super::model::Model;
 use super::{Engine, import, passes, plan};
-use crate::{Context, DType, Result};
+use crate::{Context, DType, Result, file};
 
 /// Builds an [`Engine`] from an ONNX model, or loads one from a plan.
 ///
 /// A file is not trusted: one that is damaged gives an error that names the cause. Subgraphs may lie
-/// 16 deep, and external data has to lie in the model's folder.
+/// 16 deep, and external data has to lie in the model's folder. A file that is written to while it is
+/// read gives an error too. The engine needs no file once it is built.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct EngineBuilder {
@@ -71,7 +74,8 @@ impl EngineBuilder {
 
     /// Builds the ONNX model in a file.
     pub fn build_file(&self, path: impl AsRef<Path>) -> Result<Engine> {
-        self.build_contents(path.as_ref(), crate::file::read(path.as_ref())?)
+        let read = |source: &mut dyn BufRead, len| import::from_file(path.as_ref(), source, len);
+        self.build_model(file::stream(path.as_ref(), read)?.accepted()?)
     }
 
     /// Builds the ONNX model in `bytes`.
@@ -81,34 +85,21 @@ impl EngineBuilder {
 
     /// Loads the plan in a file, which [`Engine::save`] wrote.
     pub fn load_file(&self, path: impl AsRef<Path>) -> Result<Engine> {
-        self.load_contents(path.as_ref(), crate::file::read(path.as_ref())?)
+        let read = |source: &mut dyn BufRead, len| plan::read_file(path.as_ref(), source, len);
+        self.load_model(file::stream(path.as_ref(), read)?)
     }
 
     /// Loads the plan in `bytes`, which [`Engine::to_bytes`] gave.
     pub fn load_bytes(&self, bytes: &[u8]) -> Result<Engine> {
-        self.load_model(plan::read(bytes)?)
+        self.load_model(plan::read(&mut { bytes }, bytes.len() as u64)?)
     }
 
     /// Loads a plan or builds an ONNX model, whichever the file holds.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Engine> {
-        let (path, bytes) = (path.as_ref(), crate::file::read(path.as_ref())?);
-        match plan::is_plan(&bytes) {
-            true => self.load_contents(path, bytes),
-            false => self.build_contents(path, bytes),
+        match Contents::of(path.as_ref())? {
+            Contents::Plan(model) => self.load_model(model),
+            Contents::Onnx(imported) => self.build_model(imported.accepted()?),
         }
-    }
-
-    // These two drop the file's bytes before the weights are copied again.
-    fn build_contents(&self, path: &Path, bytes: Vec<u8>) -> Result<Engine> {
-        let imported = import::from_file(path, &bytes)?;
-        drop(bytes);
-        self.build_model(imported.accepted()?)
-    }
-
-    fn load_contents(&self, path: &Path, bytes: Vec<u8>) -> Result<Engine> {
-        let model = plan::read_file(path, &bytes)?;
-        drop(bytes);
-        self.load_model(model)
     }
 
     fn load_model(&self, mut model: Model) -> Result<Engine> {
@@ -127,5 +118,20 @@ impl EngineBuilder {
         let context = self.device()?;
         passes::optimise(&mut model, &context)?;
         Engine::new(model, context, self.memory_limit)
+    }
+}
+
+/// What a file holds.
+pub(super) enum Contents {
+    Plan(Model),
+    Onnx(Imported),
+}
+
+impl Contents {
+    pub fn of(path: &Path) -> Result<Self> {
+        file::stream(path, |source, len| match source.fill_buf().is_ok_and(plan::is_plan) {
+            true => plan::read_file(path, source, len).map(Self::Plan),
+            false => import::from_file(path, source, len).map(Self::Onnx),
+        })
     }
 }

@@ -69,7 +69,8 @@ impl<'a> Run<'a> {
         match value {
             Value::Device(tensor) | Value::Constant(_, tensor) => Ok(tensor.clone()),
             Value::Pending(expr, ..) => expr.eval(),
-            Value::Host(array) | Value::Packed(array, _) => array.upload(self.context),
+            Value::Host(array) => array.upload(self.context),
+            Value::Packed(stored, weights) => stored.unpack(weights),
         }
     }
 

@@ -17,6 +17,7 @@
 
 mod array;
 mod builder;
+mod bytes;
 mod call;
 mod captured;
 mod compare;
@@ -40,6 +41,7 @@ mod tests;
 mod tuning;
 mod validate;
 mod value;
+mod weights;
 
 use std::fmt;
 use std::sync::Arc;
@@ -56,9 +58,8 @@ pub use tuning::Tuning;
 pub use crate::ops::KernelChoice;
 use crate::runtime::{Budget, with_budget};
 use crate::tensor::DType;
-use crate::{Context, Error, PackedWeights, Result};
+use crate::{Context, Error, Result};
 use model::{Model, ValueId, ValueInfo};
-use passes::Role;
 use port::Ports;
 use replays::AllReplays;
 use value::Value;
@@ -99,30 +100,13 @@ impl Engine {
         let (inputs, outputs) =
             (ports(&model.graph.inputs)?, Arc::new(ports(&model.graph.outputs)?));
 
-        let arrays = model.values.iter().filter_map(|value| value.constant.as_ref());
-        let weight_bytes = arrays.map(|array| array.bytes().len() as u64).sum();
+        let weight_bytes = weights::size(&model);
         let limit = memory_limit.unwrap_or(u64::MAX);
         if weight_bytes > limit {
             return Err(Error::OutOfMemory { requested: weight_bytes, in_use: 0, limit });
         }
-        let upload = |(value, role): (&ValueInfo, Role)| {
-            let Some(array) = &value.constant else { return Ok(None) };
-            let mut tensor = array.upload(&context)?;
-            if let Role::RightSide { transposed } = role
-                && tensor.rank() == 2
-                && matches!(tensor.dtype(), DType::F16 | DType::BF16)
-            {
-                let matrix = if transposed { tensor.t()? } else { tensor };
-                return Ok(Some(Value::Packed(array.clone(), PackedWeights::new(&matrix)?)));
-            }
-            if value.channels_last && (3..=5).contains(&tensor.rank()) {
-                tensor = tensor.channels_last()?;
-            }
-            Ok(Some(Value::Constant(array.clone(), tensor)))
-        };
         let (budget, replays) = (Budget::new(limit), AllReplays::default());
-        let constants = model.values.iter().zip(passes::roles(&model));
-        let constants = with_budget(&budget, || constants.map(upload).collect::<Result<_>>())?;
+        let constants = with_budget(&budget, || weights::upload(&mut model, &context))?;
         // Nothing waits for the uploads: their pipelines compile together with the first run's.
         Ok(Self { model, context, inputs, outputs, constants, weight_bytes, budget, replays })
     }

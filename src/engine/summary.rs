@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::import::{self, Imported};
+use super::builder::Contents;
+use super::import::Imported;
 use super::model::{ValueId, ValueInfo};
-use super::{Port, plan};
+use super::{Port, weights};
 use crate::{Error, Result};
 
 /// What [`inspect`] finds.
@@ -30,14 +31,11 @@ pub struct Summary {
 /// Describes the ONNX model or the plan in a file, also one that vkiln cannot run. It needs no
 /// device, and fails only if the file cannot be read or is not a well-formed model.
 pub fn inspect(path: impl AsRef<Path>) -> Result<Summary> {
-    let (path, bytes) = (path.as_ref(), crate::file::read(path.as_ref())?);
-    let mut imported = match plan::is_plan(&bytes) {
-        true => Imported {
-            model: plan::read_file(path, &bytes)?,
-            refused: Vec::new(),
-            external_files: Vec::new(),
-        },
-        false => import::from_file(path, &bytes)?,
+    let mut imported = match Contents::of(path.as_ref())? {
+        Contents::Plan(model) => {
+            Imported { model, refused: Vec::new(), external_files: Vec::new() }
+        }
+        Contents::Onnx(imported) => imported,
     };
     let (unsupported, model) = (super::refusals::grouped(imported.refusals()?), imported.model);
     let port = |&id: &ValueId| {
@@ -48,12 +46,11 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Summary> {
     model.graph.for_each_node(&mut |node| {
         *operators.entry((node.op.clone(), node.opset)).or_default() += 1;
     });
-    let constants = model.values.iter().filter_map(|value| value.constant.as_ref());
     Ok(Summary {
         inputs: model.graph.inputs.iter().filter_map(port).collect(),
         outputs: model.graph.outputs.iter().filter_map(port).collect(),
         operators,
-        weight_bytes: constants.map(|array| array.bytes().len() as u64).sum(),
+        weight_bytes: weights::size(&model),
         external_files: imported.external_files,
         unsupported,
     })

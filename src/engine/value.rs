@@ -9,12 +9,26 @@ pub(crate) enum Value {
     /// Known without the device: a shape, or something computed from shapes and constants.
     Host(Array),
     Device(Tensor),
-    /// One of the model's constants, which is in both places.
+    /// One of the model's small constants, which is in both places.
     Constant(Array, Tensor),
     /// A constant that only matmuls read, as their right side after any `transB`.
-    Packed(Array, PackedWeights),
+    Packed(Stored, PackedWeights),
     /// Element-wise steps that have not run yet.
     Pending(Expr, DType, Dims),
+}
+
+/// How the model has a matrix that is packed.
+#[derive(Clone, Copy)]
+pub(crate) struct Stored {
+    pub shape: [usize; 2],
+    pub transposed: bool,
+}
+
+impl Stored {
+    pub fn unpack(self, weights: &PackedWeights) -> Result<Tensor> {
+        let matrix = weights.to_tensor()?;
+        if self.transposed { matrix.t() } else { Ok(matrix) }
+    }
 }
 
 impl Value {
@@ -26,7 +40,8 @@ impl Value {
 
     pub fn shape(&self) -> &[usize] {
         match self {
-            Self::Host(array) | Self::Constant(array, _) | Self::Packed(array, _) => array.shape(),
+            Self::Host(array) | Self::Constant(array, _) => array.shape(),
+            Self::Packed(stored, _) => &stored.shape,
             Self::Device(tensor) => tensor.shape(),
             Self::Pending(_, _, shape) => shape,
         }
@@ -45,8 +60,8 @@ impl Value {
     /// The elements, if the host has them.
     pub fn known(&self) -> Option<&Array> {
         match self {
-            Self::Host(array) | Self::Constant(array, _) | Self::Packed(array, _) => Some(array),
-            Self::Device(_) | Self::Pending(..) => None,
+            Self::Host(array) | Self::Constant(array, _) => Some(array),
+            Self::Device(_) | Self::Packed(..) | Self::Pending(..) => None,
         }
     }
 }

@@ -13,6 +13,8 @@
 #[cfg(unix)]
 mod descriptor;
 mod read;
+#[cfg(feature = "engine")]
+mod stream;
 mod write;
 
 use std::io;
@@ -22,6 +24,8 @@ use std::sync::Arc;
 #[cfg(any(feature = "engine", feature = "field"))]
 pub(crate) use read::read;
 pub(crate) use read::read_at_most;
+#[cfg(feature = "engine")]
+pub(crate) use stream::{Version, stream};
 pub(crate) use write::write_atomically;
 pub use write::{Destination, check_writable, save};
 

@@ -12,12 +12,18 @@ pub(crate) fn read_at_most(path: &Path, limit: u64) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
+#[cfg(any(feature = "engine", feature = "field"))]
+pub(super) fn open(path: &Path) -> std::io::Result<std::fs::File> {
+    match path.metadata()?.is_file() {
+        true => std::fs::File::open(path),
+        false => Err(std::io::Error::other("it is not a plain file")),
+    }
+}
+
 /// The bytes of a plain file.
 #[cfg(any(feature = "engine", feature = "field"))]
 pub(crate) fn read(path: &Path) -> crate::Result<Vec<u8>> {
-    let bytes = path.metadata().and_then(|file| match file.is_file() {
-        true => std::fs::read(path),
-        false => Err(std::io::Error::other("it is not a plain file")),
-    });
-    bytes.map_err(|cause| super::failure(path, cause))
+    let mut bytes = Vec::new();
+    let read = open(path).and_then(|mut file| file.read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|cause| super::failure(path, cause))
 }

@@ -10,3 +10,4 @@ mod mutation;
 mod onnx;
 mod plans;
 mod reading;
+mod weights;

@@ -1,14 +1,18 @@
-//! Weights in files beside the model.
+//! Weights that are not in the model's messages: in files beside it, or detached from its own.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
+use super::graph::charge;
 use super::schema::{entry, tensor};
 use super::wire::Message;
-use super::{LFS_ADVICE, LFS_HEADER, invalid};
+use super::{ALLOWANCE, LFS_ADVICE, LFS_HEADER, invalid};
 use crate::Result;
+use crate::engine::bytes::Bytes;
+use crate::file::Version;
 
 /// Tied weights may share their bytes, but a small model may not ask for one file over and over.
 const MAX_READINGS: u64 = 4;
@@ -18,8 +22,11 @@ pub(super) struct External {
     folder: Option<PathBuf>,
     /// Where the model's file really is, if it is a link.
     store: Option<PathBuf>,
-    /// The bytes read so far, by file.
-    taken: BTreeMap<PathBuf, u64>,
+    /// By file: how it was at first, and the bytes read so far.
+    taken: BTreeMap<PathBuf, (Version, u64)>,
+    detached: Vec<Arc<Bytes>>,
+    /// How many more of those bytes may be asked for. A function may name its attribute many times.
+    detached_allowance: usize,
 }
 
 impl External {
@@ -27,9 +34,19 @@ impl External {
         Self { folder: folder.map(Path::to_owned), ..Self::default() }
     }
 
-    pub fn beside(file: &Path) -> Self {
+    pub fn beside(file: &Path, detached: Vec<Arc<Bytes>>) -> Self {
         let store = file.canonicalize().ok().and_then(|real| Some(real.parent()?.to_owned()));
-        Self { store, ..Self::in_folder(Some(crate::file::folder_of(file))) }
+        let bytes: usize = detached.iter().map(|bytes| bytes.len()).sum();
+        let detached_allowance = bytes.saturating_mul(2).saturating_add(ALLOWANCE);
+        let folder = Self::in_folder(Some(crate::file::folder_of(file)));
+        Self { store, detached, detached_allowance, ..folder }
+    }
+
+    /// The elements with this number among those that were detached.
+    pub fn detached(&mut self, number: u64) -> Result<Option<Arc<Bytes>>> {
+        let found = usize::try_from(number).ok().and_then(|index| self.detached.get(index));
+        charge(&mut self.detached_allowance, found.map_or(0, |bytes| bytes.len()))?;
+        Ok(found.cloned())
     }
 
     /// The real paths of the files that were read, in order.
@@ -38,7 +55,7 @@ impl External {
     }
 
     /// The `len` bytes of a tensor.
-    pub fn read(&mut self, tensor: Message, len: u64) -> Result<Vec<u8>> {
+    pub fn read(&mut self, tensor: Message, len: u64) -> Result<Bytes> {
         let (mut location, mut offset, mut claimed) = ("", 0, len);
         for pair in tensor.messages(tensor::EXTERNAL) {
             let pair = pair?;
@@ -59,10 +76,13 @@ impl External {
             .map_err(|error| invalid(format!("its external data {location:?}: {error}")))
     }
 
-    fn read_range(&mut self, location: &str, offset: u64, len: u64) -> io::Result<Vec<u8>> {
+    fn read_range(&mut self, location: &str, offset: u64, len: u64) -> io::Result<Bytes> {
         let path = self.resolve(Path::new(location))?;
         let mut file = File::open(&path)?;
-        let size = file.metadata()?.len();
+        // It is opened anew for each tensor, since a model may have thousands of files.
+        let (version, taken) = self.taken.entry(path).or_insert((Version::of(&file)?, 0));
+        version.check(&file)?;
+        let size = version.len;
         let mut start = [0; LFS_HEADER.len()];
         if file.read_exact(&mut start).is_ok() && start == LFS_HEADER {
             return Err(io::Error::other(LFS_ADVICE));
@@ -71,16 +91,13 @@ impl External {
             let reason = format!("it is cut short: {len} bytes at {offset} are past its {size}");
             return Err(io::Error::other(reason));
         }
-        let taken = self.taken.entry(path).or_default();
         *taken += len;
         if *taken > size.saturating_mul(MAX_READINGS) {
             return Err(io::Error::other("too many tensors share the same bytes"));
         }
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(usize::try_from(len).map_err(io::Error::other)?)?;
         file.seek(SeekFrom::Start(offset))?;
-        file.take(len).read_to_end(&mut bytes)?;
-        Ok(bytes)
+        let bytes = Bytes::read(&file, len);
+        version.check(&file).and(bytes)
     }
 
     /// The real path of a plain file that belongs to the model.

@@ -1,5 +1,6 @@
 //! Reads ONNX. Nothing in a file is trusted: no length, depth, name or path.
 
+mod detach;
 mod external;
 mod function;
 mod graph;
@@ -13,6 +14,7 @@ mod wire;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::io::BufRead;
 use std::path::{Path, PathBuf};
 
 use super::model::Model;
@@ -43,13 +45,18 @@ pub(super) fn within(place: impl Display, mut error: Error) -> Error {
     error
 }
 
-fn open(bytes: &[u8]) -> Result<Message<'_>> {
+/// Tells of the files that are mistaken for ONNX, by their first bytes.
+fn check_start(bytes: &[u8]) -> Result<()> {
     match bytes {
         [] => Err(invalid("the file is empty")),
         _ if bytes.starts_with(LFS_HEADER) => Err(invalid(LFS_ADVICE)),
         _ if super::plan::is_plan(bytes) => Err(invalid("it is a plan, and not ONNX")),
-        _ => Message::new(bytes),
+        _ => Ok(()),
     }
+}
+
+fn open(bytes: &[u8]) -> Result<Message<'_>> {
+    check_start(bytes).and_then(|()| Message::new(bytes))
 }
 
 /// A model as it was read, which may not be one that can run.
@@ -87,7 +94,8 @@ impl Imported {
     }
 }
 
-fn read(bytes: &[u8], external: External) -> Result<Imported> {
+/// `len` is the size of the model with any elements that were detached from it.
+fn read(bytes: &[u8], len: usize, external: External) -> Result<Imported> {
     let message = open(bytes)?;
     let missing = |what| invalid(format!("the file is cut short, or no model: it has no {what}"));
     let graph = message.message(schema::model::GRAPH)?.ok_or_else(|| missing("graph"))?;
@@ -98,7 +106,7 @@ fn read(bytes: &[u8], external: External) -> Result<Imported> {
         refused: Vec::new(),
         lacking: BTreeMap::new(),
         depth: 0,
-        allowance: ALLOWANCE + bytes.len(),
+        allowance: ALLOWANCE + len,
     };
     let opsets = importer.opsets(message, schema::model::OPSETS)?;
     if opsets.is_empty() {
@@ -110,13 +118,16 @@ fn read(bytes: &[u8], external: External) -> Result<Imported> {
     Ok(Imported { model, refused, external_files: external.into_files() })
 }
 
-/// `bytes` are those of the file at `path`.
-pub(super) fn from_file(path: &Path, bytes: &[u8]) -> Result<Imported> {
-    read(bytes, External::beside(path)).map_err(|error| within(path.display(), error))
+/// `source` has the `len` bytes of the file at `path`.
+pub(super) fn from_file(path: &Path, source: &mut dyn BufRead, len: u64) -> Result<Imported> {
+    let imported = check_start(source.fill_buf().unwrap_or_default())
+        .and_then(|()| detach::detach(source, len))
+        .and_then(|(rest, detached)| read(&rest, len as usize, External::beside(path, detached)));
+    imported.map_err(|error| within(path.display(), error))
 }
 
 pub(super) fn from_bytes(bytes: &[u8], folder: Option<&Path>) -> Result<Imported> {
-    read(bytes, External::in_folder(folder))
+    read(bytes, bytes.len(), External::in_folder(folder))
 }
 
 /// Reads a file that holds one ONNX `TensorProto`, as the `.pb` files of ONNX's test data do.
@@ -124,7 +135,7 @@ pub fn read_tensor(context: &Context, path: impl AsRef<Path>) -> Result<Tensor> 
     let path = path.as_ref();
     let bytes = crate::file::read(path)?;
     let array = open(&bytes)
-        .and_then(|message| tensor::dense(message, &mut External::beside(path)))
+        .and_then(|message| tensor::dense(message, &mut External::beside(path, Vec::new())))
         .and_then(|stored| stored.native().map_err(|lacking| Error::unsupported(NAME, lacking)));
     array.map_err(|error| within(path.display(), error))?.upload(context)
 }

@@ -1,5 +1,7 @@
 //! Tensors, dense and sparse, and the types that values declare.
 
+use std::sync::Arc;
+
 use super::external::External;
 use super::invalid;
 use super::schema::{dim, kind, shape, sparse, tensor, tensor_kind, value};
@@ -7,6 +9,7 @@ use super::wire::Message;
 use crate::Result;
 use crate::engine::Dim;
 use crate::engine::array::Array;
+use crate::engine::bytes::Bytes;
 use crate::engine::model::onnx_type;
 use crate::tensor::DType;
 
@@ -63,11 +66,11 @@ pub(super) fn dense(message: Message, external: &mut External) -> Result<Stored>
     };
     let (shape, len) = sizes(message, tensor::DIMS, size)?;
     let mut bytes = if message.int(tensor::LOCATION)? == Some(EXTERNAL) {
-        external.read(message, len as u64)?
-    } else if let Some(raw) = message.bytes(tensor::RAW)? {
-        raw.to_vec()
+        external.read(message, len as u64)?.into()
+    } else if let Some(raw) = message.raw(tensor::RAW, |index| external.detached(index))? {
+        raw
     } else {
-        listed(message, &dtype, number, size)?
+        listed(message, (&dtype, number, size), external)?
     };
     if bytes.len() != len {
         let found = bytes.len();
@@ -77,11 +80,16 @@ pub(super) fn dense(message: Message, external: &mut External) -> Result<Stored>
     }
     match dtype {
         Ok(dtype) => {
-            crate::engine::array::swap_little_endian(&mut bytes, dtype);
-            if dtype == DType::Bool {
-                bytes.iter_mut().for_each(|byte| *byte = (*byte != 0).into());
+            if cfg!(target_endian = "big") {
+                let mut swapped = Bytes::copy_of(&bytes);
+                crate::engine::array::swap_little_endian(&mut swapped, dtype);
+                bytes = swapped.into();
             }
-            Array::new(dtype, &shape, bytes).map(Stored::Native)
+            let array = Array::sharing(dtype, &shape, bytes)?;
+            if dtype == DType::Bool && array.bytes().iter().any(|&byte| byte > 1) {
+                return Array::from_ints(dtype, &shape, array.ints()).map(Stored::Native);
+            }
+            Ok(Stored::Native(array))
         }
         Err(lacking) => {
             let (array, exact) = convert(number, &shape, &bytes)?;
@@ -93,20 +101,20 @@ pub(super) fn dense(message: Message, external: &mut External) -> Result<Stored>
 /// The little-endian bytes of elements that are kept as a list of numbers.
 fn listed(
     message: Message,
-    dtype: &Result<DType, String>,
-    number: i64,
-    size: usize,
-) -> Result<Vec<u8>> {
+    (dtype, number, size): (&Result<DType, String>, i64, usize),
+    external: &mut External,
+) -> Result<Arc<Bytes>> {
+    let detached = |index| external.detached(index);
     let field = match (dtype, number) {
-        (Ok(DType::F32), _) => return message.fixed(tensor::FLOATS, size),
-        (_, DOUBLE) => return message.fixed(tensor::DOUBLES, size),
+        (Ok(DType::F32), _) => return message.fixed(tensor::FLOATS, size, detached),
+        (_, DOUBLE) => return message.fixed(tensor::DOUBLES, size, detached),
         (Ok(DType::I64), _) => tensor::INT64S,
         (Ok(DType::U32), _) | (_, UINT64) => tensor::UINT64S,
         _ => tensor::INT32S,
     };
     let mut bytes = Vec::new();
     message.for_each_int(field, |item| bytes.extend_from_slice(&item.to_le_bytes()[..size]))?;
-    Ok(bytes)
+    Ok(Arc::new(bytes.into()))
 }
 
 /// The elements in the nearest type that there is, and whether all keep their values.

@@ -3,18 +3,27 @@
 //! rten-onnx's own message types recurse as deep as a file asks, and allocate whatever length it
 //! claims. So only its field reader is used, over a slice that it cannot leave.
 
+use std::sync::Arc;
+
 use rten_onnx::protobuf::varint::read_varint;
 use rten_onnx::protobuf::{ErrorKind, FieldTypes, FieldValue, Fields, ProtobufError, ReadValue};
 
 use super::invalid;
+use crate::engine::bytes::Bytes;
 use crate::{Error, Result};
 
-fn damaged(what: impl std::fmt::Display) -> Error {
+pub(super) fn damaged(what: impl std::fmt::Display) -> Error {
     invalid(format!("the file is cut short, damaged or not ONNX: {what}"))
 }
 
 fn mistyped(number: u64) -> Error {
     damaged(format_args!("field {number} has the wrong type"))
+}
+
+/// The integer that stands for the detached field with this number, and the other way round. No
+/// model has an integer in such a field.
+pub(super) fn marker(number: u64) -> u64 {
+    !number
 }
 
 /// What is left of a message.
@@ -84,6 +93,27 @@ enum Field<'a> {
     Four([u8; 4]),
     Eight([u8; 8]),
     Bytes(&'a [u8]),
+}
+
+/// Gives the bytes of the detached field with some number, if there is one.
+pub(super) trait Detached: FnMut(u64) -> Result<Option<Arc<Bytes>>> {}
+impl<F: FnMut(u64) -> Result<Option<Arc<Bytes>>>> Detached for F {}
+
+impl Field<'_> {
+    /// The bytes of packed elements of `size`.
+    fn elements(
+        self,
+        number: u64,
+        size: usize,
+        detached: &mut impl Detached,
+    ) -> Result<Arc<Bytes>> {
+        let bytes = match self {
+            Self::Bytes(bytes) => Some(Arc::new(Bytes::copy_of(bytes))),
+            Self::Varint(value) => detached(marker(value))?,
+            _ => None,
+        };
+        bytes.filter(|bytes| bytes.len() % size == 0).ok_or_else(|| mistyped(number))
+    }
 }
 
 /// A message whose own fields are whole. Of a field that should be single, the last one counts.
@@ -173,20 +203,37 @@ impl<'a> Message<'a> {
     }
 
     /// The little-endian bytes of numbers of `size` bytes each, whether they are packed or not.
-    pub fn fixed(self, number: u64, size: usize) -> Result<Vec<u8>> {
+    /// `detached` gives those that a marker's number stands for.
+    pub fn fixed(
+        self,
+        number: u64,
+        size: usize,
+        mut detached: impl Detached,
+    ) -> Result<Arc<Bytes>> {
+        let mut fields = self.fields(number);
+        if let (Some(only @ (Field::Bytes(_) | Field::Varint(_))), None) =
+            (fields.next(), fields.next())
+        {
+            return only.elements(number, size, &mut detached);
+        }
         let mut all = Vec::new();
         for field in self.fields(number) {
             match field {
                 Field::Four(bytes) if size == 4 => all.extend(bytes),
                 Field::Eight(bytes) if size == 8 => all.extend(bytes),
-                Field::Bytes(bytes) if bytes.len() % size == 0 => all.extend_from_slice(bytes),
-                _ => return Err(mistyped(number)),
+                packed => all.extend_from_slice(&packed.elements(number, size, &mut detached)?),
             }
         }
-        Ok(all)
+        Ok(Arc::new(all.into()))
+    }
+
+    /// A single field of bytes, which may have been detached.
+    pub fn raw(self, number: u64, mut detached: impl Detached) -> Result<Option<Arc<Bytes>>> {
+        self.fields(number).last().map(|field| field.elements(number, 1, &mut detached)).transpose()
     }
 
     pub fn floats(self, number: u64) -> Result<Vec<f32>> {
-        Ok(self.fixed(number, 4)?.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
+        let bytes = self.fixed(number, 4, |_| Ok(None))?;
+        Ok(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
     }
 }

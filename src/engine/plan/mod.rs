@@ -4,6 +4,7 @@
 mod read;
 mod write;
 
+use std::io::BufRead;
 use std::path::Path;
 
 pub(super) use read::read;
@@ -11,7 +12,7 @@ pub(super) use read::read;
 use super::Engine;
 use super::import::within;
 use super::model::Model;
-use crate::{DType, Result};
+use crate::{DType, Error, Result};
 
 /// No ONNX file begins so, and a transfer that changes line ends or clears high bits changes it.
 const MAGIC: &[u8; 8] = b"\x89VKILN\r\n";
@@ -39,23 +40,33 @@ pub(super) fn is_plan(bytes: &[u8]) -> bool {
     bytes.starts_with(&MAGIC[..6])
 }
 
-/// `bytes` are those of the file at `path`.
-pub(super) fn read_file(path: &Path, bytes: &[u8]) -> Result<Model> {
-    read(bytes).map_err(|error| within(path.display(), error))
+/// `source` has the `len` bytes of the file at `path`.
+pub(super) fn read_file(path: &Path, source: &mut dyn BufRead, len: u64) -> Result<Model> {
+    read(source, len).map_err(|error| within(path.display(), error))
+}
+
+/// The device's own error, if writing failed because weights could not be read back.
+fn cause_of(error: Error) -> Error {
+    let Error::Io { cause, .. } = &error else { return error };
+    cause.get_ref().and_then(|inner| inner.downcast_ref().cloned()).unwrap_or(error)
 }
 
 impl Engine {
     /// Writes a plan, which [`EngineBuilder::load_file`](super::EngineBuilder::load_file) opens on
     /// any device and in any later release. See [`file::save`](crate::file::save) for what
     /// becomes of a file that is there already.
+    ///
+    /// The weights are read back from the device one at a time, so this waits for it, and is an error
+    /// in a capture.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        crate::file::save(path, |file| write::write(&self.model, file))
+        crate::file::save(path, |file| write::write(self, file)).map_err(cause_of)
     }
 
     /// The bytes that [`save`](Self::save) would write.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        write::write(&self.model, &mut bytes).map_err(crate::Error::other)?;
+        let written = write::write(self, &mut bytes);
+        written.map_err(|error| error.downcast().unwrap_or_else(Error::other))?;
         Ok(bytes)
     }
 }

@@ -1,9 +1,12 @@
 //! A plan's bytes as a model. A checksum finds accidents only, so nothing else is trusted either.
 
+use std::io::{self, BufRead, Read, Take};
+
 use super::{ABSENT, HALVES, MAGIC, VERSION, is_plan, kind};
 use crate::Error;
 use crate::engine::Dim;
 use crate::engine::array::{Array, swap_little_endian};
+use crate::engine::bytes::Bytes;
 use crate::engine::import::{LFS_ADVICE, LFS_HEADER};
 use crate::engine::model::{
     Attribute, Graph, MAX_NESTING, Model, Node, Schedule, ValueId, ValueInfo, onnx_type,
@@ -12,49 +15,74 @@ use crate::engine::validate::validate;
 use crate::tensor::{DType, MAX_RANK, check_shape};
 
 const NAME: &str = "reading a plan";
+const PAST_THE_END: &str = "a length reaches past its end";
 
 type Result<T> = std::result::Result<T, String>;
 
-/// A model of sound structure, whose types are yet to be checked.
-pub(crate) fn read(bytes: &[u8]) -> crate::Result<Model> {
+/// The model in the `len` bytes of `source`. Its structure is sound, and its types are yet to be checked.
+pub(crate) fn read(source: &mut dyn BufRead, len: u64) -> crate::Result<Model> {
     let invalid = |reason: &str| Error::invalid(NAME, reason);
-    if bytes.starts_with(LFS_HEADER) {
+    let start = source.fill_buf().unwrap_or_default();
+    if start.starts_with(LFS_HEADER) {
         return Err(invalid(LFS_ADVICE));
-    } else if !is_plan(bytes) {
+    } else if !is_plan(start) {
         return Err(invalid("it does not begin with a plan's magic number"));
     }
-    let damaged = || invalid("the file is cut short or damaged: its checksum does not match");
-    let (covered, checksum) = bytes.split_last_chunk().ok_or_else(damaged)?;
-    let rest = covered.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
-    let intact = crc32fast::hash(covered) == u32::from_le_bytes(*checksum);
-    let (version, rest) = rest.filter(|_| intact).ok_or_else(damaged)?;
-    let version = u32::from_le_bytes(*version);
-    if !(1..=VERSION).contains(&version) {
-        let reason = format!("it has version {version}, and this release reads up to {VERSION}");
-        return Err(Error::unsupported(NAME, reason));
+    let covered = source.take(len.saturating_sub(size_of::<u32>() as u64));
+    let mut reader = Reader { covered, checksum: crc32fast::Hasher::new(), depth: 0 };
+    let version = (reader.fixed() == Ok(*MAGIC)).then(|| reader.word().ok()).flatten();
+    let model = version.filter(|version| (1..=VERSION).contains(version)).map(|_| reader.model());
+    // A wrong checksum explains whatever else is wrong.
+    match (version.filter(|_| reader.is_intact()), model) {
+        (None, _) => Err(invalid("the file is cut short or damaged: its checksum does not match")),
+        (_, Some(model)) => {
+            model.map_err(|reason| invalid(&format!("the file is damaged: {reason}")))
+        }
+        (Some(version), None) => {
+            let reason =
+                format!("it has version {version}, and this release reads up to {VERSION}");
+            Err(Error::unsupported(NAME, reason))
+        }
     }
-    Reader { rest, depth: 0 }
-        .model()
-        .map_err(|reason| invalid(&format!("the file is damaged: {reason}")))
 }
 
 struct Reader<'a> {
-    rest: &'a [u8],
+    /// What is left before the checksum.
+    covered: Take<&'a mut dyn BufRead>,
+    checksum: crc32fast::Hasher,
     /// How many graphs are being read.
     depth: usize,
 }
 
-impl<'a> Reader<'a> {
-    fn take(&mut self, len: usize) -> Result<&'a [u8]> {
-        self.rest.split_off(..len).ok_or_else(|| "a length reaches past its end".into())
+impl Read for Reader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.covered.read(buffer).inspect(|&len| self.checksum.update(&buffer[..len]))
+    }
+}
+
+impl Reader<'_> {
+    /// Reads to the end, and says whether the checksum is right.
+    fn is_intact(mut self) -> bool {
+        let mut stored = [0; 4];
+        io::copy(&mut self, &mut io::sink()).is_ok()
+            && self.covered.into_inner().read_exact(&mut stored).is_ok()
+            && self.checksum.finalize() == u32::from_le_bytes(stored)
     }
 
-    fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
-        self.take(N).map(bytemuck::pod_read_unaligned)
+    fn next(&mut self, len: usize) -> Result<Bytes> {
+        if len as u64 > self.covered.limit() {
+            return Err(PAST_THE_END.into());
+        }
+        Bytes::read(self, len as u64).map_err(|error| error.to_string())
+    }
+
+    fn fixed<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read_exact(&mut bytes).map(|()| bytes).map_err(|_| PAST_THE_END.into())
     }
 
     fn word(&mut self) -> Result<u32> {
-        self.bytes().map(u32::from_le_bytes)
+        self.fixed().map(u32::from_le_bytes)
     }
 
     fn size(&mut self) -> Result<usize> {
@@ -62,7 +90,7 @@ impl<'a> Reader<'a> {
     }
 
     fn flag(&mut self) -> Result<bool> {
-        match self.bytes()? {
+        match self.fixed()? {
             [flag @ (0 | 1)] => Ok(flag == 1),
             [other] => Err(format!("a flag is {other}")),
         }
@@ -70,7 +98,7 @@ impl<'a> Reader<'a> {
 
     fn text(&mut self) -> Result<String> {
         let len = self.size()?;
-        String::from_utf8(self.take(len)?.into()).map_err(|_| "a name is not UTF-8".into())
+        String::from_utf8(self.next(len)?.to_vec()).map_err(|_| "a name is not UTF-8".into())
     }
 
     /// The list grows with the items that are really there, whatever its length claims.
@@ -95,16 +123,16 @@ impl<'a> Reader<'a> {
     }
 
     fn dtype(&mut self) -> Result<DType> {
-        onnx_type(self.bytes().map(u8::from_le_bytes)?.into())
+        onnx_type(self.fixed().map(u8::from_le_bytes)?.into())
     }
 
     fn array(&mut self) -> Result<Array> {
         let (dtype, shape) = (self.dtype()?, self.axes(Self::size)?);
         check_shape(&shape)?;
         let len = shape.iter().product::<usize>().saturating_mul(dtype.size());
-        let mut bytes = self.take(len)?.to_vec();
+        let mut bytes = self.next(len)?;
         swap_little_endian(&mut bytes, dtype);
-        Array::new(dtype, &shape, bytes).map_err(|error| error.to_string())
+        Array::sharing(dtype, &shape, bytes.into()).map_err(|error| error.to_string())
     }
 
     fn dim(&mut self) -> Result<Dim> {
@@ -154,9 +182,9 @@ impl<'a> Reader<'a> {
     }
 
     fn attribute(&mut self) -> Result<Attribute> {
-        let float = |reader: &mut Self| reader.bytes().map(f32::from_le_bytes);
-        let int = |reader: &mut Self| reader.bytes().map(i64::from_le_bytes);
-        Ok(match self.bytes()? {
+        let float = |reader: &mut Self| reader.fixed().map(f32::from_le_bytes);
+        let int = |reader: &mut Self| reader.fixed().map(i64::from_le_bytes);
+        Ok(match self.fixed()? {
             [kind::FLOAT] => Attribute::Float(float(self)?),
             [kind::INT] => Attribute::Int(int(self)?),
             [kind::TEXT] => Attribute::Text(self.text()?),
@@ -169,12 +197,12 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn model(mut self) -> Result<Model> {
-        let [precision] = self.bytes()?;
+    fn model(&mut self) -> Result<Model> {
+        let [precision] = self.fixed()?;
         let half = *HALVES.get(usize::from(precision)).ok_or("its precision is unknown")?;
         let (values, graph) = (self.list(Self::value)?, self.graph()?);
-        if !self.rest.is_empty() {
-            return Err(format!("{} bytes follow the graph", self.rest.len()));
+        if self.covered.limit() > 0 {
+            return Err(format!("{} bytes follow the graph", self.covered.limit()));
         }
         let model = Model { values, graph, half, ..Model::default() };
         validate(&model).map(|()| model)

@@ -3,17 +3,20 @@
 use std::io::{Error, Result, Write};
 
 use super::{ABSENT, HALVES, MAGIC, VERSION, kind};
-use crate::engine::Dim;
 use crate::engine::array::{Array, swap_little_endian};
-use crate::engine::model::{Attribute, Graph, Model, Node, ValueId, ValueInfo, onnx_type};
+use crate::engine::model::{Attribute, Graph, Node, ValueId, ValueInfo, onnx_type};
+use crate::engine::{Dim, Engine};
 use crate::tensor::DType;
 
-pub(super) fn write(model: &Model, out: &mut dyn Write) -> Result<()> {
+pub(super) fn write(engine: &Engine, out: &mut dyn Write) -> Result<()> {
+    let model = &engine.model;
     let mut writer = Writer { out, checksum: crc32fast::Hasher::new() };
     writer.put(MAGIC)?;
     writer.put(VERSION.to_le_bytes())?;
     writer.put([HALVES.iter().position(|&half| half == model.half).unwrap_or(0) as u8])?;
-    writer.list(&model.values, Writer::value)?;
+    writer.list(model.values.iter().enumerate(), |writer, (index, value)| {
+        writer.value(value, engine.constant(index).map_err(Error::other)?)
+    })?;
     writer.graph(&model.graph)?;
     writer.out.write_all(&writer.checksum.finalize().to_le_bytes())
 }
@@ -76,9 +79,9 @@ impl Writer<'_> {
         }
     }
 
-    fn value(&mut self, value: &ValueInfo) -> Result<()> {
+    fn value(&mut self, value: &ValueInfo, constant: Option<Array>) -> Result<()> {
         // No `..`, so that a new field cannot be forgotten here.
-        let ValueInfo { name, dtype, shape, constant, channels_last } = value;
+        let ValueInfo { name, dtype, shape, constant: _, channels_last } = value;
         self.text(name)?;
         self.option(*dtype, Self::dtype)?;
         self.option(shape.as_ref(), |writer, dims| writer.list(dims, Self::dim))?;

@@ -229,13 +229,18 @@ impl Memory {
         Err(Error::OutOfMemory { requested, in_use: self.in_use(core), limit: self.max_allocation })
     }
 
-    /// Gives every free block back to gpu-allocator, once its last use has finished.
-    pub fn release(&self, core: &Core) -> Result<()> {
+    /// Has every free block go back to gpu-allocator once its last use has finished, without waiting.
+    pub fn trim(&self, core: &Core) {
         let lists =
             core.streams().map(|stream| &stream.free_blocks).chain([&self.free_host_blocks]);
         for block in lists.flat_map(|list| std::mem::take(&mut *list.lock()).into_blocks()) {
             core.cleanup.defer(block.users(), block);
         }
+    }
+
+    /// The same, and waits until they have.
+    pub fn release(&self, core: &Core) -> Result<()> {
+        self.trim(core);
         core.wait(&core.cleanup.stamps())?;
         core.streams().try_for_each(|stream| stream.recycle(core, 0))?;
         self.free_pages.lock().clear();

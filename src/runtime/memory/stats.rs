@@ -52,6 +52,12 @@ impl Context {
         memory.limit.saturating_sub(memory.in_use(self.core()))
     }
 
+    /// Has cached memory go back to the driver as the work that last used it finishes.
+    #[cfg(feature = "engine")]
+    pub(crate) fn trim_cache(&self) {
+        self.core().memory.trim(self.core());
+    }
+
     /// Gives cached memory back to the driver, waiting for the work that last used it.
     ///
     /// An allocation that does not fit does this by itself. After this call, the cache's budget no

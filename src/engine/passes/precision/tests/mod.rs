@@ -147,7 +147,7 @@ fn only_operands_and_large_tables_are_rounded_among_constants() {
     let sum = s.node("Sum", &[rows[0], rows[1], shift], &[]);
     let y = s.node("MatMul", &[sum, weights], &[]);
     let engine = Engine::builder().bf16(true).build_model(s.finish(&[y])).unwrap();
-    let stored = all.map(|id| engine.model[id].constant.as_ref().unwrap().dtype());
+    let stored = all.map(|id| engine.constants[id.index()].as_ref().unwrap().dtype());
     assert_eq!(stored, [BF16, F32, BF16, F32]);
 }
 
