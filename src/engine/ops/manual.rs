@@ -1,24 +1,37 @@
 //! Keeps the manual's list of operators equal to the tables.
 
+use super::{Operator, microsoft};
+
 const PATH: &str = "docs/onnx-operators.md";
 const HEAD: &str = "# ONNX operators
 
 The engine runs these, from opset 7 on, and in older opsets those that meant the same then.
 A test writes this page from the code: `VKILN_WRITE_DOCS=1 cargo test --lib engine::ops::manual`.
 ";
+const MICROSOFT: &str = "## ONNX Runtime's operators
+
+Its optimiser and GenAI's model builder write these. They are in the domain `com.microsoft`, except for
+SimplifiedLayerNormalization, which is in ONNX's. Building [lowers](engine.md#onnx-runtimes-operators) them.
+";
+
+/// Those without limits as a list, and the others as a table under `heading`.
+fn listing<'a>(operators: impl Iterator<Item = &'a Operator>, heading: &str) -> String {
+    let row = |op: &Operator| (op.name.trim_start_matches("com.microsoft."), op.limits);
+    let mut operators = Vec::from_iter(operators.map(row));
+    operators.sort_unstable();
+    let (whole, limited): (Vec<_>, Vec<_>) = operators.into_iter().partition(|op| op.1.is_empty());
+    let lines = whole.chunks(6).map(|line| Vec::from_iter(line.iter().map(|op| op.0)).join(", "));
+    let rows = String::from_iter(limited.iter().map(|op| format!("| {} | {} |\n", op.0, op.1)));
+    let names = lines.collect::<Vec<_>>().join(",\n");
+    format!("{names}.\n\n{heading}| Operator | Not supported |\n|---|---|\n{rows}")
+}
 
 fn page() -> String {
-    let mut operators: Vec<_> =
-        super::all().filter(|operator| !operator.name.contains('.')).collect();
-    operators.sort_by_key(|operator| operator.name);
-    let (whole, limited): (Vec<&super::Operator>, Vec<_>) =
-        operators.iter().partition(|operator| operator.limits.is_empty());
-    let lines =
-        whole.chunks(6).map(|line| Vec::from_iter(line.iter().map(|op| op.name)).join(", "));
-    let rows: String =
-        limited.iter().map(|op| format!("| {} | {} |\n", op.name, op.limits)).collect();
-    let names = lines.collect::<Vec<_>>().join(",\n");
-    format!("{HEAD}\n{names}.\n\n## With limits\n\n| Operator | Not supported |\n|---|---|\n{rows}")
+    let is_standard = |operator: &&Operator| {
+        !operator.name.contains('.') && microsoft::operators().all(|op| op.name != operator.name)
+    };
+    let standard = listing(super::all().filter(is_standard), "## With limits\n\n");
+    format!("{HEAD}\n{standard}\n{MICROSOFT}\n{}", listing(microsoft::operators(), ""))
 }
 
 #[test]

@@ -4,6 +4,7 @@ pub(crate) mod fused;
 #[cfg(test)]
 mod manual;
 mod math;
+pub(crate) mod microsoft;
 mod nn;
 mod tensor;
 
@@ -97,6 +98,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Operator> {
         .flatten()
         .copied()
         .flatten()
+        .chain(microsoft::operators())
 }
 
 pub(crate) fn find(name: &str) -> Option<&'static Operator> {

@@ -8,6 +8,7 @@ mod epilogues;
 mod fold;
 mod gelu;
 mod layer_norm;
+mod lower;
 mod precision;
 mod prune;
 mod rewrite;
@@ -30,6 +31,7 @@ use crate::{Context, Result};
 
 /// Rewrites a typed model into one that runs faster and gives the same results.
 pub(super) fn optimise(model: &mut Model, context: &Context) -> Result<()> {
+    lower::lower(model)?;
     tidy(model, context)?;
     let rules = [
         layer_norm::recognise,

@@ -3,7 +3,8 @@
 //! A later release may put more into a plan. Leaving that out would give wrong results, so it is refused.
 
 use super::{
-    ACTIVATION, ATTENTION, CONV, MATMUL_NORM, NAN_GUARD, OPSET, PARAMETERS, RESIDUAL, SCALE, gemm,
+    ACTIVATION, ATTENTION, CACHE_ATTENTION, CACHE_WRITE, CONV, MATMUL, MATMUL_NORM, NAN_GUARD,
+    OPSET, PARAMETERS, RESIDUAL, SCALE, gemm,
 };
 use crate::Result;
 use crate::engine::model::{KEEP_F32, Model, Node};
@@ -15,6 +16,10 @@ pub(crate) const CONV_ATTRIBUTES: [&str; 6] =
 pub(super) fn check(node: &Node, _: &Model) -> Result<()> {
     let (needed, most, own): (&[usize], usize, &[&str]) = match &*node.op {
         ATTENTION => (&[0, 1, 2], 6, &["scale", "axis", "flattens", NAN_GUARD]),
+        CACHE_WRITE => (&[0, 1, 2, 3], 4, &["window"]),
+        CACHE_ATTENTION => {
+            (&[0, 1, 2, 3, 4], 6, &["heads", "causal", "scale", "softcap", "window"])
+        }
         CONV => (&[0, 1], RESIDUAL + 1, &CONV_ATTRIBUTES),
         MATMUL_NORM => (&[0, 1, SCALE], SCALE + 2, &["transB", "epsilon"]),
         _ => (&[0, 1], RESIDUAL + 1, &["transB"]),
@@ -22,7 +27,8 @@ pub(super) fn check(node: &Node, _: &Model) -> Result<()> {
     let is_known = |name: &str| {
         own.contains(&name)
             || name == KEEP_F32
-            || (node.op != ATTENTION && [ACTIVATION, PARAMETERS].contains(&name))
+            || ([MATMUL, MATMUL_NORM, CONV].contains(&&*node.op)
+                && [ACTIVATION, PARAMETERS].contains(&name))
     };
     let newer =
         |what: String| Err(node.unsupported(format!("{what}, which a later vkiln may know")));

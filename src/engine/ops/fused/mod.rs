@@ -4,6 +4,7 @@
 //! the same result step by step.
 
 mod attention;
+mod cache;
 mod form;
 mod gemm;
 mod shapes;
@@ -11,6 +12,7 @@ mod shapes;
 pub(crate) use form::CONV_ATTRIBUTES;
 
 use super::Operator;
+use crate::engine::shapes::rules;
 
 pub(crate) const OPSET: u32 = 1;
 /// `activation(A·B + bias + residual)`, with B transposed if `transB` is set.
@@ -31,6 +33,11 @@ pub(crate) const ATTENTION: &str = "vkiln.Attention";
 /// Whether its weights go through `where(isnan(p), 0, p)`. Without the attribute, only those of a
 /// fully masked row are zeros.
 pub(crate) const NAN_GUARD: &str = "nan_guard";
+/// The KV cache `past`, with each sequence's `new` tokens written at its own `start`. It grows by
+/// them if that makes it as long as `total`, and else keeps its size.
+pub(crate) const CACHE_WRITE: &str = "vkiln.CacheWrite";
+/// Attention of Q over such a cache's K and V, with each sequence's start and length, and a bias.
+pub(crate) const CACHE_ATTENTION: &str = "vkiln.CacheAttention";
 
 pub(super) const TABLES: &[&[Operator]] = &[&[
     Operator::new(MATMUL, gemm::matmul).shapes(shapes::matmul).limited("", form::check),
@@ -38,5 +45,9 @@ pub(super) const TABLES: &[&[Operator]] = &[&[
     Operator::new(CONV, gemm::conv).shapes(shapes::conv).limited("", form::check),
     Operator::new(ATTENTION, attention::attention)
         .shapes(shapes::attention)
+        .limited("", form::check),
+    Operator::new(CACHE_WRITE, cache::write).shapes(cache::write_shape).limited("", form::check),
+    Operator::new(CACHE_ATTENTION, cache::attention)
+        .shapes(rules::like_input)
         .limited("", form::check),
 ]];

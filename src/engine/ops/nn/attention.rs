@@ -3,6 +3,7 @@
 use smallvec::smallvec;
 
 use super::{Operator, count, size, wide};
+use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
 use crate::engine::ops::Type;
@@ -28,7 +29,11 @@ const LENGTHS: usize = 6;
 const SCORES: usize = 3;
 
 /// `[batch, tokens, heads * width]` as a view of `[batch, heads, tokens, width]`.
-pub(super) fn split_heads(node: &Node, tensor: &Tensor, heads: usize) -> Result<Tensor> {
+pub(in crate::engine::ops) fn split_heads(
+    node: &Node,
+    tensor: &Tensor,
+    heads: usize,
+) -> Result<Tensor> {
     match *tensor.shape() {
         [batch, tokens, hidden] if hidden % heads == 0 => {
             tensor.reshape([batch, tokens, heads, hidden / heads])?.transpose(1, 2)
@@ -38,7 +43,7 @@ pub(super) fn split_heads(node: &Node, tensor: &Tensor, heads: usize) -> Result<
 }
 
 /// The inverse of [`split_heads`].
-pub(super) fn join_heads(tensor: &Tensor) -> Result<Tensor> {
+pub(in crate::engine::ops) fn join_heads(tensor: &Tensor) -> Result<Tensor> {
     let [batch, heads, tokens, width] = four(tensor);
     tensor.transpose(1, 2)?.reshape([batch, tokens, heads * width])
 }
@@ -68,15 +73,23 @@ fn attention(call: &Call) -> Result<Outputs> {
     let q = by_heads(call, 0, "q_num_heads")?;
     let (k, v) = (present(1, PAST_KEYS)?, present(2, PAST_VALUES)?);
     let [_, _, queries, width] = four(&q);
-    let past = if call.has(PAST_KEYS) { call.shape(PAST_KEYS)?[2] } else { 0 };
+    let keys = k.shape()[2];
+    // Lengths that take in all keys only move the diagonal to the end.
+    let is_full = |lengths: &Array| lengths.ints().all(|length| length == keys as i64);
+    let padded = call.has(LENGTHS) && (keys < queries || !call.known(LENGTHS).is_some_and(is_full));
+    let past = match call.has(PAST_KEYS) {
+        true => call.shape(PAST_KEYS)?[2],
+        false if call.has(LENGTHS) && !padded => keys - queries,
+        false => 0,
+    };
     let scale = node.float("scale")?.unwrap_or((width.max(1) as f64).sqrt().recip() as f32);
     let softcap = node.float("softcap")?.filter(|&cap| cap > 0.0);
 
     let fused = softcap.is_none() && !call.wants(SCORES);
     let causal = node.flag("is_causal", false)?;
     // The kernel's diagonal is the same for the whole batch.
-    let diagonal = causal && fused && !call.has(LENGTHS);
-    let sight = Sight { queries, keys: k.shape()[2], past, causal: causal && !diagonal };
+    let diagonal = causal && fused && !padded;
+    let sight = Sight { queries, keys, past, padded, causal: causal && !diagonal };
     let mask = sight.mask(call)?;
     let (result, scores) = if fused {
         let options = AttentionOptions::new().scale(scale).mask(mask.as_ref());
@@ -97,6 +110,8 @@ struct Sight {
     keys: usize,
     /// The keys before the first query's own.
     past: usize,
+    /// Whether the lengths may hide keys.
+    padded: bool,
     causal: bool,
 }
 
@@ -135,7 +150,7 @@ impl Sight {
         };
         let (left, right) = (window("left_window_size")?, window("right_window_size")?);
         let right = if self.causal { Some(0) } else { right };
-        if left.is_none() && right.is_none() && !call.has(LENGTHS) {
+        if left.is_none() && right.is_none() && !self.padded {
             return Ok(None);
         }
         let places = |len| Tensor::arange(call.run.context, 0, len as i64, 1, DType::I32);
@@ -154,7 +169,7 @@ impl Sight {
 }
 
 /// Attention that stores its scores, in `f32`. It also returns them, if the node wants that.
-fn step_by_step(
+pub(in crate::engine::ops) fn step_by_step(
     call: &Call,
     [q, k, v]: [&Tensor; 3],
     scale: f32,

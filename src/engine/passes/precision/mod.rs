@@ -20,7 +20,7 @@ use scale::Scales;
 use uses::Use;
 
 use crate::engine::model::{Graph, Model, Node, Precision, ValueId};
-use crate::engine::ops::fused::{ATTENTION, RESIDUAL};
+use crate::engine::ops::fused::{ATTENTION, CACHE_WRITE, RESIDUAL};
 use crate::tensor::DType::{self, F32};
 
 /// A smaller table is not worth rounding.
@@ -173,7 +173,7 @@ impl Choice<'_> {
             Use::Norm if input == 0 => None,
             _ if !usage.moves() || !uses::is_data(node, input) => Some(F32),
             // Its parts have to be alike.
-            _ if matches!(&*node.op, "Concat" | "Pad") => result,
+            _ if matches!(&*node.op, "Concat" | "Pad" | CACHE_WRITE) => result,
             Use::Averages if result == Some(F32) => result,
             _ => None,
         };

@@ -3,7 +3,9 @@
 //! An operator that is not named here reads and writes `f32`, which is always right.
 
 use crate::engine::model::Node;
-use crate::engine::ops::fused::{ATTENTION, CONV, MATMUL, MATMUL_NORM};
+use crate::engine::ops::fused::{
+    ATTENTION, CACHE_ATTENTION, CACHE_WRITE, CONV, MATMUL, MATMUL_NORM,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Use {
@@ -38,7 +40,8 @@ impl Use {
             "Einsum" if node.inputs.len() == 2 => Self::Matmul,
             // Its fourth output is the scores.
             "Attention" if node.output(3).is_none() => Self::Attention,
-            ATTENTION => Self::Attention,
+            ATTENTION | CACHE_ATTENTION => Self::Attention,
+            CACHE_WRITE => Self::Rearranges,
             "LayerNormalization"
             | "RMSNormalization"
             | "GroupNormalization"
@@ -82,7 +85,7 @@ impl Use {
 /// Whether matrix units multiply this input of a node that [multiplies](Use::multiplies).
 pub(super) fn is_operand(node: &Node, input: usize) -> bool {
     match &*node.op {
-        ATTENTION => input < 3,
+        ATTENTION | CACHE_ATTENTION => input < 3,
         // With the KV cache.
         "Attention" => matches!(input, 0..=2 | 4 | 5),
         _ => input < 2,
@@ -91,7 +94,10 @@ pub(super) fn is_operand(node: &Node, input: usize) -> bool {
 
 /// Whether a node that [moves](Use::moves) elements takes them from this input.
 pub(super) fn is_data(node: &Node, input: usize) -> bool {
-    input == 0 || node.op == "Concat" || (node.op == "Pad" && input == 2)
+    input == 0
+        || node.op == "Concat"
+        || (node.op == "Pad" && input == 2)
+        || (node.op == CACHE_WRITE && input == 1)
 }
 
 /// Whether this input decides a shape or a branch.
