@@ -1,9 +1,9 @@
-"""Runs each model through `vkiln run` and ONNX Runtime, and judges the difference."""
+"""Runs each model through vkiln and ONNX Runtime, and judges the difference."""
 
 import argparse
-import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +11,42 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from models import MODELS, Arrays, Model
+import stepping
+from models import MODELS, Model
 from sources import UnavailableError
+from stepping import Arrays, RunError, Stream
 
-ROOT = Path(__file__).resolve().parents[2]
-CARGO_RUN = ["cargo", "run", "-q", "--release", "-p", "vkiln-cli", "--"]
-
-
-class RunError(Exception):
-    """vkiln gave no result."""
+CARGO_RUN = ["cargo", "run", "-q", "--release", "-p", "vkiln-cli"]
 
 
-def run_vkiln(vkiln: Path | None, path: Path, inputs: Arrays, fp16: bool) -> Arrays:
-    command = [*([str(vkiln.resolve())] if vkiln else CARGO_RUN), "run", str(path), "--runs", "1"]
-    command += ["--fp16"] if fp16 else []
+def run_vkiln(vkiln: Path | None, path: Path, inputs: Arrays, flags: list[str]) -> Arrays:
+    program = [str(vkiln.resolve())] if vkiln else [*CARGO_RUN, "--"]
+    command = [*program, "run", str(path), "--runs", "1", *flags]
     with tempfile.TemporaryDirectory() as folder:
         for name, array in inputs.items():
             file = Path(folder, f"{name}.npy")
             np.save(file, array)
             command += ["--input", f"{name}={file}"]
         outputs = Path(folder, "outputs")
-        command += ["--output", str(outputs)]
-        try:
-            done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-        except OSError as error:
-            raise RunError(error) from error
-        if done.returncode != 0:
-            raise RunError(done.stderr.strip() or f"exit status {done.returncode}")
+        stepping.run([*command, "--output", str(outputs)])
         return {file.stem: np.load(file) for file in outputs.glob("*.npy")}
+
+
+def prepare(
+    vkiln: Path | None, path: Path, session: Any, batch: Arrays | Stream
+) -> tuple[str, Arrays, Callable[[list[str]], Arrays]]:
+    """A title, ONNX Runtime's outputs, and what gives vkiln's for some flags."""
+    if isinstance(batch, Stream):
+        steps, expected = stepping.record(session, batch)
+        program = [*CARGO_RUN, "--example", "steps", "--"]
+        if vkiln:
+            program = [str(vkiln.resolve().parent / "examples" / f"steps{vkiln.suffix}")]
+        command = [*program, str(path)]
+        return batch.title, expected, lambda flags: stepping.replay(command + flags, batch, steps)
+    names = [output.name for output in session.get_outputs()]
+    expected = dict(zip(names, session.run(names, batch), strict=True))
+    shape = "×".join(map(str, next(iter(batch.values())).shape))
+    return shape, expected, lambda flags: run_vkiln(vkiln, path, batch, flags)
 
 
 def relative_error(found: NDArray[Any], expected: NDArray[Any]) -> float:
@@ -76,17 +84,15 @@ def compare(name: str, vkiln: Path | None) -> bool:
     model, verdicts = MODELS[name], []
     path = model.fetch()
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    for inputs in model.batches():
-        expected = dict(zip(names, session.run(names, inputs), strict=True))
-        shape = "×".join(map(str, next(iter(inputs.values())).shape))
+    for batch in model.batches():
+        title, expected, run = prepare(vkiln, path, session, batch)
         for fp16 in [False] if model.min_cosine is None else [False, True]:
             try:
-                passed, detail = judge(model, run_vkiln(vkiln, path, inputs, fp16), expected, fp16)
+                passed, detail = judge(model, run(["--fp16"] if fp16 else []), expected, fp16)
             except RunError as error:
                 passed, detail = False, str(error)
             verdict, precision = "ok" if passed else "FAILED", "f16" if fp16 else "f32"
-            print(f"{verdict:8}{name:12}{shape:13}{precision:5}{detail}", flush=True)
+            print(f"{verdict:8}{name:17}{title:13}{precision:5}{detail}", flush=True)
             verdicts.append(passed)
     return all(verdicts)
 
@@ -103,7 +109,7 @@ def main() -> int:
         try:
             verdicts.append(compare(name, arguments.vkiln))
         except UnavailableError as error:
-            print(f"{'skipped':8}{name:12}{error}", flush=True)
+            print(f"{'skipped':8}{name:17}{error}", flush=True)
             # One that was asked for by name has to run.
             verdicts.append(not arguments.models)
         except OSError as error:

@@ -1,16 +1,15 @@
 """The models: what each is fed, and how close it has to come."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import sources
-
-Arrays = dict[str, NDArray[Any]]
+import speech
+import streams
+from stepping import Arrays, Stream
 
 # "translate English to German: The house is wonderful.", in T5's tokens.
 T5_SENTENCE = [13959, 1566, 12, 2968, 10, 37, 629, 19, 1627, 5, 1]
@@ -19,7 +18,7 @@ T5_SENTENCE = [13959, 1566, 12, 2968, 10, 37, 629, 19, 1627, 5, 1]
 @dataclass(frozen=True)
 class Model:
     fetch: Callable[[], Path]
-    batches: Callable[[], list[Arrays]]
+    batches: Callable[[], Sequence[Arrays | Stream]]
     # The greatest relative L2 error in f32. Without it, f32 is judged as --fp16 is.
     max_error: float | None = None
     # The least cosine with --fp16, if the model is run that way too.
@@ -43,6 +42,10 @@ def padded_sentences(lengths: list[int]) -> Arrays:
 
 def sentences() -> list[Arrays]:
     return [padded_sentences(lengths) for lengths in ([7], [16, 3, 11], [5, 33])]
+
+
+def one_batch() -> list[Arrays]:
+    return sentences()[1:2]
 
 
 def phonemes() -> list[Arrays]:
@@ -84,8 +87,7 @@ def t5_steps() -> list[Arrays]:
 
 
 def prompts() -> list[Arrays]:
-    """The words "The capital of France is", in SmolLM2's tokens."""
-    ids = np.array([[504, 3575, 282, 4649, 314]], np.int64)
+    ids = np.array([streams.PROMPT], np.int64)
     positions = np.arange(ids.size, dtype=np.int64)[None]
     return [{"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": positions}]
 
@@ -105,16 +107,24 @@ def syllable() -> list[Arrays]:
     return [{"input_ids": ids, "style": style, "speed": np.ones(1, np.float32)}]
 
 
-MINILM = "Xenova/all-MiniLM-L6-v2"
-VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+MINILM = sources.MINILM
 MODELS = {
-    "minilm": Model(sources.from_hub(MINILM, "onnx/model.onnx"), sentences, 1e-4, 0.999),
+    "minilm": Model(sources.minilm, sentences, 1e-4, 0.999),
+    "minilm-fused": Model(sources.fused_minilm, one_batch, 1e-4, 0.999),
+    "minilm-extended": Model(sources.extended_minilm, one_batch, 1e-4, 0.999),
     "minilm-q": Model(sources.from_hub(MINILM, "onnx/model_quantized.onnx"), sentences, None, 0.99),
+    "smollm2": Model(sources.smollm, streams.plain_decoder, 1e-4, 0.999, classifies=True),
+    "smollm2-gqa": Model(sources.gqa_smollm, streams.gqa_decoder, 1e-4, 0.999, classifies=True),
     "smollm2-q": Model(sources.quantised_smollm, prompts, None, 0.99, classifies=True, whole=True),
     "flan-t5": Model(sources.flan_encoder, t5_sentences, 1e-4, 0.999),
     "t5-decoder": Model(sources.t5_decoder, t5_steps, 1e-4, 0.999, classifies=True),
+    "whisper-encoder": Model(
+        sources.whisper_encoder, lambda: [speech.whisper_features()], 1e-4, 0.999
+    ),
+    "whisper": Model(sources.whisper_decoder, streams.transcription, 1e-4, 0.999, classifies=True),
+    "silero": Model(sources.silero, streams.chunks, 1e-4, 0.999, whole=True),
     "magika": Model(sources.magika, file_ends, 1e-4, 0.999, classifies=True),
     "kokoro": Model(sources.kokoro_sines, syllable, None, 0.999),
-    "voice": Model(sources.from_hub("rhasspy/piper-voices", VOICE), phonemes, 1e-3),
+    "voice": Model(sources.voice, phonemes, 1e-3),
     "resnet50": Model(sources.resnet50, images, 1e-4, 0.999, classifies=True),
 }

@@ -10,9 +10,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
+from huggingface_hub.constants import HF_HUB_CACHE
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vkiln-models"
 KOKORO_SINES = "/decoder/decoder/generator/m_source/l_sin_gen/Sin_output_0"
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
 class UnavailableError(Exception):
@@ -24,7 +29,8 @@ def cached(name: str, packages: list[str], make: Callable[[Path], Path]) -> Path
     path = CACHE / f"{name}.onnx"
     if path.exists():
         return path
-    if missing := [name for name in packages if not importlib.util.find_spec(name.split("-")[0])]:
+    modules = {name: name.removesuffix("-onnx").replace("-", "_") for name in packages}
+    if missing := [name for name in packages if not importlib.util.find_spec(modules[name])]:
         raise UnavailableError(f"making it needs `pip install {' '.join(missing)}`")
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
@@ -39,6 +45,49 @@ def python(*arguments: str | Path) -> None:
 
 def from_hub(repository: str, name: str) -> Callable[[], Path]:
     return lambda: Path(hf_hub_download(repository, name))
+
+
+voice = from_hub("rhasspy/piper-voices", VOICE)
+voice_config = from_hub("rhasspy/piper-voices", f"{VOICE}.json")
+minilm = from_hub(MINILM, "onnx/model.onnx")
+
+
+def from_wheel(name: str, package: str, member: str) -> Callable[[], Path]:
+    def make(folder: Path) -> Path:
+        python("-m", "pip", "download", "--no-deps", "--dest", folder, package)
+        with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+            return Path(wheel.extract(member, folder))
+
+    return lambda: cached(name, [], make)
+
+
+magika = from_wheel("magika", "magika==1.0.3", "magika/models/standard_v3_3/model.onnx")
+silero = from_wheel("silero-vad", "silero-vad==6.3", "silero_vad/data/silero_vad.onnx")
+
+
+def fused_minilm() -> Path:
+    def make(folder: Path) -> Path:
+        from onnxruntime.transformers.optimizer import optimize_model
+
+        # A higher level fuses no more of this model, and needs PyTorch.
+        model = optimize_model(str(minilm()), "bert", num_heads=12, hidden_size=384, opt_level=0)
+        model.save_model_to_file(str(folder / "model.onnx"))
+        return folder / "model.onnx"
+
+    return cached("minilm-fused", ["onnx", "sympy"], make)
+
+
+def extended_minilm() -> Path:
+    def make(folder: Path) -> Path:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = str(folder / "model.onnx")
+        onnxruntime.InferenceSession(minilm(), options, providers=["CPUExecutionProvider"])
+        return folder / "model.onnx"
+
+    return cached("minilm-extended", [], make)
 
 
 def export(repository: str, task: str, folder: Path) -> Path:
@@ -65,20 +114,58 @@ def quantised_smollm() -> Path:
     def make(folder: Path) -> Path:
         from onnxruntime.quantization import quantize_dynamic
 
-        export("HuggingFaceTB/SmolLM2-135M-Instruct", "text-generation", folder)
+        export(SMOLLM, "text-generation", folder)
         quantize_dynamic(folder / "model.onnx", folder / "quantised.onnx")
         return folder / "quantised.onnx"
 
     return cached("smollm2-quantised", ["optimum-onnx"], make)
 
 
-def magika() -> Path:
+def smollm() -> Path:
     def make(folder: Path) -> Path:
-        python("-m", "pip", "download", "--no-deps", "--dest", folder, "magika==1.0.3")
-        with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-            return Path(wheel.extract("magika/models/standard_v3_3/model.onnx", folder))
+        return export(SMOLLM, "text-generation-with-past", folder) / "model.onnx"
 
-    return cached("magika", [], make)
+    return cached("smollm2", ["optimum-onnx"], make)
+
+
+def gqa_smollm() -> Path:
+    def make(folder: Path) -> Path:
+        import onnx
+
+        builder = [
+            "-m",
+            "onnxruntime_genai.models.builder",
+            "-m",
+            SMOLLM,
+            "-p",
+            "fp32",
+            "-e",
+            "cpu",
+        ]
+        python(*builder, "-o", folder, "-c", HF_HUB_CACHE, "--extra_options", "hf_token=false")
+        # With its external data inside.
+        onnx.save(onnx.load(folder / "model.onnx"), folder / "whole.onnx")
+        return folder / "whole.onnx"
+
+    return cached("smollm2-gqa", ["onnxruntime-genai", "onnx-ir", "torch", "transformers"], make)
+
+
+def whisper_encoder() -> Path:
+    def make(folder: Path) -> Path:
+        return (
+            export("openai/whisper-tiny", "automatic-speech-recognition", folder)
+            / "encoder_model.onnx"
+        )
+
+    return cached("whisper-tiny-encoder", ["optimum-onnx"], make)
+
+
+def whisper_decoder() -> Path:
+    def make(folder: Path) -> Path:
+        export("openai/whisper-tiny", "automatic-speech-recognition-with-past", folder)
+        return folder / "decoder_model_merged.onnx"
+
+    return cached("whisper-tiny-decoder", ["optimum-onnx"], make)
 
 
 def kokoro_sines() -> Path:
