@@ -19,6 +19,8 @@ use crate::{Error, Result};
 pub(crate) const MAX_NESTING: usize = 16;
 /// The attribute of a node that the user keeps in `f32`.
 pub(crate) const KEEP_F32: &str = "vkiln.f32";
+/// The attribute of a node that is folded even if its result is much larger than its inputs.
+pub(crate) const ALWAYS_FOLD: &str = "vkiln.fold";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ValueId(pub u32);

@@ -4,10 +4,12 @@
 mod cases;
 #[path = "../common/mod.rs"]
 mod common;
+mod doubles;
 mod external;
 mod fixtures;
 mod mutation;
 mod onnx;
 mod plans;
 mod reading;
+mod sequences;
 mod weights;

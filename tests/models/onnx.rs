@@ -6,6 +6,7 @@ pub const INT16: i64 = 5;
 pub const I64: i64 = 7;
 pub const BOOL: i64 = 9;
 pub const DOUBLE: i64 = 11;
+pub const UINT64: i64 = 13;
 
 /// A protobuf message. Each method adds a field by its number in onnx.proto.
 #[derive(Clone, Default)]

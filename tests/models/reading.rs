@@ -65,14 +65,14 @@ fn constants_come_in_many_forms() {
 #[test]
 fn a_lacking_type_is_refused_where_it_would_show() {
     let with = |nodes: &[Proto]| {
-        let odd = tensor("c", DOUBLE, &[]).with(9, 16_777_217f64.to_le_bytes());
+        let odd = tensor("c", UINT64, &[]).with(9, u64::MAX.to_le_bytes());
         build(model(unary(nodes).initializer(odd)))
     };
     assert!(with(&[node("Relu", &["x"], "y")]).is_ok());
-    assert_refused(with(&[cast("c", I64, "y")]), &["\"c\"", "double"]);
+    assert_refused(with(&[cast("c", I64, "y")]), &["\"c\"", "uint64"]);
     let both = with(&[node("Add", &["c", "c"], "d"), node("Bake", &["d"], "y").with(3, "oven")]);
     assert!(matches!(both, Err(Error::Unsupported { .. })));
-    assert_refused(both, &["double", "Bake", "oven", "opset 17"]);
+    assert_refused(both, &["uint64", "Bake", "oven", "opset 17"]);
     let input = graph(&[port("x", DOUBLE, &[1])], &[node("Neg", &["x"], "y")], &["y"]);
     assert_refused(build(model(input)), &["input \"x\"", "double"]);
 }

@@ -1,6 +1,6 @@
 //! Graphs, and the names of their values.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::external::External;
 use super::function::Functions;
@@ -52,20 +52,30 @@ pub(super) struct Importer<'a> {
     pub refused: Vec<Error>,
     /// The constants of types that vkiln lacks.
     pub lacking: BTreeMap<ValueId, Lacking>,
+    /// The values of the type `f64`, which are held as their bits.
+    pub doubles: HashSet<ValueId>,
+    pub refused_outputs: HashSet<ValueId>,
     /// How many graphs are being read.
     pub depth: usize,
-    /// The bytes that functions and sparse tensors may still grow to.
+    /// The bytes that functions, sequences and sparse tensors may still grow to.
     pub allowance: usize,
 }
 
 pub(super) fn charge(allowance: &mut usize, bytes: usize) -> Result<()> {
-    let absurd = || invalid("its functions or sparse tensors expand to an absurd size");
+    let absurd = || invalid("its functions, sequences or sparse tensors expand to an absurd size");
     allowance.checked_sub(bytes).map(|left| *allowance = left).ok_or_else(absurd)
 }
 
 impl<'a> Importer<'a> {
     pub fn refuse(&mut self, what: impl Into<String>, reason: impl Into<String>) {
         self.refused.push(Error::unsupported(what, reason));
+    }
+
+    /// Refuses a graph's output once, although both its declaration and its node may tell its type.
+    pub fn refuse_output(&mut self, id: ValueId, lacking: &str) {
+        if self.refused_outputs.insert(id) {
+            self.refuse(format!("the output {:?}", self.model[id].name), lacking);
+        }
     }
 
     pub fn opsets(&mut self, owner: Message<'a>, field: u64) -> Result<HashMap<&'a str, u32>> {
@@ -100,6 +110,10 @@ impl<'a> Importer<'a> {
     pub fn set_constant(&mut self, id: ValueId, stored: Stored) {
         let (array, lacking) = match stored {
             Stored::Native(array) => (Some(array), None),
+            Stored::Double(bits) => {
+                self.doubles.insert(id);
+                (Some(bits), None)
+            }
             Stored::Converted { array, exact, lacking } => {
                 (Some(array), Some(Lacking { name: lacking, exact }))
             }
@@ -141,11 +155,11 @@ impl<'a> Importer<'a> {
         let mut outputs = Vec::new();
         for output in message.messages(graph::OUTPUTS) {
             let declared = Declared::read(output?)?;
-            outputs
-                .push(scope.find(declared.name)?.ok_or_else(|| invalid("an output has no name"))?);
+            let id = scope.find(declared.name)?.ok_or_else(|| invalid("an output has no name"))?;
             if let Some(Err(lacking)) = &declared.dtype {
-                self.refuse(format!("the output {:?}", declared.name), lacking);
+                self.refuse_output(id, lacking);
             }
+            outputs.push(id);
             describe(self, declared);
         }
         scope.names.pop();

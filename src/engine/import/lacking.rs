@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::graph::Importer;
-use crate::engine::model::{Node, onnx_type};
+use crate::engine::model::{Graph, Node, onnx_type};
 use crate::tensor::DType;
 
 pub(super) struct Lacking {
@@ -26,9 +26,9 @@ fn hides(node: &Node, lacking: &Lacking) -> bool {
 
 impl Importer<'_> {
     /// Refuses each such constant whose type matters.
-    pub fn refuse_lacking_types(&mut self) {
-        let mut exposed = BTreeSet::from_iter(&self.model.graph.outputs);
-        self.model.graph.for_each_node(&mut |node| {
+    pub fn refuse_lacking_types(&mut self, graph: &Graph) {
+        let mut exposed = BTreeSet::from_iter(&graph.outputs);
+        graph.for_each_node(&mut |node| {
             exposed.extend(node.subgraphs().flat_map(|graph| &graph.outputs));
             for (index, id) in node.inputs.iter().enumerate() {
                 let Some((id, lacking)) = id.and_then(|id| self.lacking.get_key_value(&id)) else {

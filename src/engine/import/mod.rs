@@ -1,6 +1,7 @@
 //! Reads ONNX. Nothing in a file is trusted: no length, depth, name or path.
 
 mod detach;
+mod doubles;
 mod external;
 mod function;
 mod graph;
@@ -9,10 +10,11 @@ mod node;
 mod old;
 mod order;
 mod schema;
+mod sequences;
 mod tensor;
 mod wire;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 use std::io::BufRead;
 use std::path::{Path, PathBuf};
@@ -30,7 +32,7 @@ const NAME: &str = "reading ONNX";
 pub(super) const LFS_HEADER: &[u8] = b"version https://git-lfs";
 pub(super) const LFS_ADVICE: &str =
     "it is a Git LFS pointer, not the file itself: run `git lfs pull`";
-/// The bytes that functions and sparse tensors may expand to, beyond the model's own size.
+/// The bytes that functions, sequences and sparse tensors may expand to, beyond the model's own size.
 const ALLOWANCE: usize = 16 << 20;
 
 fn invalid(reason: impl Into<String>) -> Error {
@@ -105,6 +107,8 @@ fn read(bytes: &[u8], len: usize, external: External) -> Result<Imported> {
         functions: Functions::of(message)?,
         refused: Vec::new(),
         lacking: BTreeMap::new(),
+        doubles: HashSet::new(),
+        refused_outputs: HashSet::new(),
         depth: 0,
         allowance: ALLOWANCE + len,
     };
@@ -112,8 +116,11 @@ fn read(bytes: &[u8], len: usize, external: External) -> Result<Imported> {
     if opsets.is_empty() {
         return Err(missing("opset"));
     }
-    importer.model.graph = importer.graph(graph, &mut Scope { opsets, ..Scope::default() })?;
-    importer.refuse_lacking_types();
+    let mut graph = importer.graph(graph, &mut Scope { opsets, ..Scope::default() })?;
+    importer.lower_sequences(&mut graph)?;
+    importer.refuse_lacking_types(&graph);
+    importer.lower_doubles(&mut graph);
+    importer.model.graph = graph;
     let Importer { model, refused, external, .. } = importer;
     Ok(Imported { model, refused, external_files: external.into_files() })
 }

@@ -98,6 +98,13 @@ impl<'a> Importer<'a> {
             return Ok(());
         }
         for (name, value) in attributes {
+            if (op, name) == ("ConstantOfShape", "value")
+                && let Stored::Double(bits) = self.constant(value)?
+            {
+                self.doubles.extend(node.output(0));
+                node.attributes.insert(name.into(), Attribute::Array(bits));
+                continue;
+            }
             match self.attribute(value, scope)? {
                 Ok(value) => drop(node.attributes.insert(name.into(), value)),
                 Err(lacking) => self.refuse(node.title(), format!("{name:?} has {lacking}")),

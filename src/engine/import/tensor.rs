@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::doubles::{self, DOUBLE};
 use super::external::External;
 use super::invalid;
 use super::schema::{dim, kind, shape, sparse, tensor, tensor_kind, value};
@@ -15,13 +16,14 @@ use crate::tensor::DType;
 
 const UINT16: i64 = 4;
 const INT16: i64 = 5;
-const DOUBLE: i64 = 11;
 const UINT64: i64 = 13;
 const EXTERNAL: i64 = 1;
 
 /// A tensor in a file.
 pub(super) enum Stored {
     Native(Array),
+    /// `f64`, as the `i64` with its bits.
+    Double(Array),
     /// Of a type that vkiln lacks, read as another. `exact` says whether no value changed.
     Converted {
         array: Array,
@@ -37,6 +39,7 @@ impl Stored {
     pub fn native(self) -> Result<Array, String> {
         match self {
             Self::Native(array) => Ok(array),
+            Self::Double(_) => Err(doubles::LACKING.into()),
             Self::Converted { lacking, .. } | Self::Lacking(lacking) => Err(lacking),
         }
     }
@@ -65,7 +68,7 @@ pub(super) fn dense(message: Message, external: &mut External) -> Result<Stored>
         (Err(lacking), _) => return Ok(Stored::Lacking(lacking.clone())),
     };
     let (shape, len) = sizes(message, tensor::DIMS, size)?;
-    let mut bytes = if message.int(tensor::LOCATION)? == Some(EXTERNAL) {
+    let bytes = if message.int(tensor::LOCATION)? == Some(EXTERNAL) {
         external.read(message, len as u64)?.into()
     } else if let Some(raw) = message.raw(tensor::RAW, |index| external.detached(index))? {
         raw
@@ -79,23 +82,28 @@ pub(super) fn dense(message: Message, external: &mut External) -> Result<Stored>
         )));
     }
     match dtype {
-        Ok(dtype) => {
-            if cfg!(target_endian = "big") {
-                let mut swapped = Bytes::copy_of(&bytes);
-                crate::engine::array::swap_little_endian(&mut swapped, dtype);
-                bytes = swapped.into();
-            }
-            let array = Array::sharing(dtype, &shape, bytes)?;
-            if dtype == DType::Bool && array.bytes().iter().any(|&byte| byte > 1) {
-                return Array::from_ints(dtype, &shape, array.ints()).map(Stored::Native);
-            }
-            Ok(Stored::Native(array))
+        Ok(dtype) => from_little_endian(dtype, &shape, bytes).map(Stored::Native),
+        Err(_) if number == DOUBLE => {
+            from_little_endian(DType::I64, &shape, bytes).map(Stored::Double)
         }
         Err(lacking) => {
             let (array, exact) = convert(number, &shape, &bytes)?;
             Ok(Stored::Converted { array, exact, lacking })
         }
     }
+}
+
+fn from_little_endian(dtype: DType, shape: &[usize], mut bytes: Arc<Bytes>) -> Result<Array> {
+    if cfg!(target_endian = "big") {
+        let mut swapped = Bytes::copy_of(&bytes);
+        crate::engine::array::swap_little_endian(&mut swapped, dtype);
+        bytes = swapped.into();
+    }
+    let array = Array::sharing(dtype, shape, bytes)?;
+    if dtype == DType::Bool && array.bytes().iter().any(|&byte| byte > 1) {
+        return Array::from_ints(dtype, shape, array.ints());
+    }
+    Ok(array)
 }
 
 /// The little-endian bytes of elements that are kept as a list of numbers.
@@ -117,7 +125,7 @@ fn listed(
     Ok(Arc::new(bytes.into()))
 }
 
-/// The elements in the nearest type that there is, and whether all keep their values.
+/// Integers in the nearest type that there is, and whether all keep their values.
 fn convert(number: i64, shape: &[usize], bytes: &[u8]) -> Result<(Array, bool)> {
     let (twos, eights) = (bytes.as_chunks().0.iter().copied(), bytes.as_chunks().0.iter().copied());
     let ints = |dtype, items: &mut dyn Iterator<Item = i64>| Array::from_ints(dtype, shape, items);
@@ -127,14 +135,9 @@ fn convert(number: i64, shape: &[usize], bytes: &[u8]) -> Result<(Array, bool)> 
         UINT64 if eights.clone().all(|item| i64::from_le_bytes(item) >= 0) => {
             (ints(DType::I64, &mut eights.map(i64::from_le_bytes))?, true)
         }
-        UINT64 => {
+        _ => {
             let items = eights.map(|item| f64::from(u64::from_le_bytes(item) as f32));
             (Array::from_floats(DType::F32, shape, items)?, false)
-        }
-        _ => {
-            let items = eights.map(f64::from_le_bytes);
-            let exact = items.clone().all(|item| item.is_nan() || f64::from(item as f32) == item);
-            (Array::from_floats(DType::F32, shape, items)?, exact)
         }
     })
 }

@@ -6,6 +6,7 @@ const PATH: &str = "docs/onnx-operators.md";
 const HEAD: &str = "# ONNX operators
 
 The engine runs these, from opset 7 on, and in older opsets those that meant the same then.
+Those on [sequences](engine.md#f64-and-sequences) are rewritten to them.
 A test writes this page from the code: `VKILN_WRITE_DOCS=1 cargo test --lib engine::ops::manual`.
 ";
 const MICROSOFT: &str = "## ONNX Runtime's operators

@@ -11,6 +11,7 @@ mod tensor;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+pub(super) use math::doubles;
 pub(super) use tensor::note_empty_outputs;
 
 use super::call::{Call, Outputs};

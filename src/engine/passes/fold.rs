@@ -2,7 +2,7 @@
 
 use crate::engine::array::Array;
 use crate::engine::executor::Run;
-use crate::engine::model::{Model, Node};
+use crate::engine::model::{ALWAYS_FOLD, Model, Node};
 use crate::engine::shapes::product;
 use crate::engine::value::Value;
 use crate::runtime::{Budget, with_budget};
@@ -36,7 +36,9 @@ pub(super) fn evaluate(
     let Some(size) = arrays.sum::<Option<usize>>().filter(|_| is_pure) else { return Ok(None) };
     let inputs =
         node.inputs.iter().map(|id| id.and_then(|id| model[id].constant.clone()).map(Value::Host));
-    let most = spare_elements.min(size + MAX_GROWTH);
+    let growth =
+        if node.attributes.contains_key(ALWAYS_FOLD) { spare_elements } else { MAX_GROWTH };
+    let most = spare_elements.min(size + growth);
     if node
         .outputs
         .iter()

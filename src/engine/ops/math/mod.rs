@@ -4,6 +4,7 @@ mod along_axis;
 mod arithmetic;
 mod cast;
 mod determinant;
+pub(crate) mod doubles;
 mod fourier;
 mod functions;
 mod host;
@@ -25,6 +26,7 @@ pub(super) const TABLES: &[&[Operator]] = &[
     arithmetic::TABLE,
     cast::TABLE,
     determinant::TABLE,
+    doubles::TABLE,
     fourier::TABLE,
     functions::TABLE,
     along_axis::TABLE,

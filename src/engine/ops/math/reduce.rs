@@ -41,18 +41,18 @@ pub(super) const TABLE: &[Operator] = &[
 type Reduction = fn(&Tensor, &Over) -> Result<Tensor>;
 
 /// What a node reduces.
-struct Over {
+pub(super) struct Over {
     axes: Vec<isize>,
     /// The input's shape, with those axes as 1.
-    kept: Dims,
+    pub kept: Dims,
     /// The result's shape.
-    shape: Dims,
+    pub shape: Dims,
     /// How many elements make one result.
-    count: usize,
+    pub count: usize,
 }
 
 impl Over {
-    fn of(call: &Call) -> Result<Self> {
+    pub fn of(call: &Call) -> Result<Self> {
         let (node, input) = (call.node, call.shape(0)?);
         let named = match node.ints("axes")? {
             Some(axes) => axes.to_vec(),
@@ -102,7 +102,11 @@ fn reduce_shapes(call: &Call, combine: fn(i64, i64) -> i64, device: Reduction) -
         *total = Some(total.map_or(item, |total| combine(total, item)));
     }
     // Models count the elements of a scalar too as the product of its shape.
-    let of_nothing = (call.node.op == "ReduceProd").then_some(1);
+    let of_nothing = match &*call.node.op {
+        "ReduceProd" => Some(1),
+        "ReduceSum" => Some(0),
+        _ => None,
+    };
     match totals.into_iter().map(|total| total.or(of_nothing)).collect::<Option<Vec<_>>>() {
         Some(totals) => one(Array::from_ints(array.dtype(), &over.shape, totals)?),
         None => over.on_device(call, device),
