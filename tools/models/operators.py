@@ -151,10 +151,13 @@ def grouped(d: Dice) -> Case:
     total, capacity = past + tokens, d.choice([past, 12])
     lengths = np.array([total, d.randint(1, total)][:batch])
     attributes = {"num_heads": 4, "kv_num_heads": 2} | d.some(scale=0.3, softcap=1.5)
-    attributes |= d.choice([{}, {"causal": 0}, {"local_window_size": 3}])
+    # ONNX Runtime's own kernels disagree on where the window of a padding token lies.
+    if tokens <= lengths.min() and d.flip():
+        attributes["local_window_size"] = 3
+    else:
+        attributes |= d.some(causal=0)
     filled, bias = lengths, d.maybe(d.floats(1, d.choice([1, 4]), tokens, total))
-    # ONNX Runtime takes no prompt for a sliding cache that is shorter than the cache, and padded.
-    if "local_window_size" in attributes and lengths.min() >= min(tokens, 4) and d.flip():
+    if "local_window_size" in attributes and d.flip():
         attributes["sliding_window_cache"], capacity, bias = 1, d.choice([3, 4]), None
         filled = lengths - (capacity - 2) * -(-np.maximum(lengths - capacity, 0) // (capacity - 2))
     qkv = d.floats(batch, tokens, 128)
