@@ -253,14 +253,15 @@ fn fastest<K: Candidate>(times: &[(K, f64)], default: K) -> Option<K> {
 
 /// Whether the results differ by no more than another order of summing explains.
 fn agree(found: &Tensor, reference: &Tensor) -> Result<bool> {
-    let tolerance = match reference.dtype() {
-        DType::F32 => 1e-4,
-        DType::F16 => 4.0 * f32::from(half::f16::EPSILON),
-        DType::BF16 => 4.0 * f32::from(half::bf16::EPSILON),
+    // Below the least normal number, rounding errors no longer shrink with the results.
+    let (tolerance, least_normal) = match reference.dtype() {
+        DType::F32 => (1e-4, f32::MIN_POSITIVE),
+        DType::F16 => (4.0 * f32::from(half::f16::EPSILON), half::f16::MIN_POSITIVE.into()),
+        DType::BF16 => (4.0 * f32::from(half::bf16::EPSILON), f32::MIN_POSITIVE),
         _ => return Ok(found.ne(reference)?.cast(DType::U8)?.max(..)?.item::<u8>()? == 0),
     };
     let largest = |x: &Tensor| x.abs()?.max(..)?.cast(DType::F32)?.item::<f32>();
-    Ok(largest(&found.sub(reference)?)? <= tolerance * largest(reference)?)
+    Ok(largest(&found.sub(reference)?)? <= tolerance * largest(reference)?.max(least_normal))
 }
 
 /// The time of one run. A short one is timed from a graph, or the host's time would hide it.
@@ -306,6 +307,14 @@ mod tests {
         fn name(self) -> Name {
             Name::new("fake").with("number", self as u32)
         }
+    }
+
+    #[test]
+    fn subnormal_results_may_differ_in_their_last_bit() -> Result<()> {
+        let context = crate::context()?;
+        let of = |bits| Tensor::full(&context, [4], half::f16::from_bits(bits));
+        assert!(agree(&of(21)?, &of(20)?)? && !agree(&of(40)?, &of(20)?)?);
+        Ok(())
     }
 
     #[test]
