@@ -39,6 +39,8 @@ const uint RESIDUAL_TYPE_SHIFT = 16;
 const uint MASK_NONE = 0;
 const uint MASK_BOOL = 1;
 const uint MASK_ADDITIVE = 2;
+// The rows of a mask that share their extents.
+const uint EXTENT_ROWS = 16;
 
 // What a kernel can report with `report_fault`.
 const uint FAULT_GATHER_INDEX = 1;

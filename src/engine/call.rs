@@ -67,6 +67,12 @@ impl Call<'_> {
         self.run.tensor(self.value(index)?)
     }
 
+    /// The same as `dtype`.
+    pub fn tensor_as(&self, index: usize, dtype: DType) -> Result<Tensor> {
+        let tensor = self.tensor(index)?;
+        if tensor.dtype() == dtype { Ok(tensor) } else { tensor.expr().cast(dtype).eval() }
+    }
+
     pub fn optional(&self, index: usize) -> Result<Option<Tensor>> {
         self.has(index).then(|| self.tensor(index)).transpose()
     }

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use super::Engine;
 use super::executor::Generators;
 use super::outputs::deliver;
+use super::request::Request;
+use super::value::Value;
 use crate::runtime::Capture;
-use crate::tensor::Dims;
 use crate::{Error, Graph, Result, Tensor};
 
 pub(super) struct Captured {
@@ -19,10 +20,19 @@ pub(super) struct Captured {
 }
 
 impl Captured {
-    pub fn new(engine: &Engine, shapes: &[Dims], generators: &Generators) -> Result<Self> {
-        let (context, mut ports) = (&engine.context, engine.blanks(shapes)?);
+    pub fn new(engine: &Engine, request: &Request, generators: &Generators) -> Result<Self> {
+        let context = &engine.context;
+        let blank = |input: &Value| Tensor::empty(context, input.shape(), input.dtype());
+        let mut ports = request.inputs.iter().map(blank).collect::<Result<Vec<_>>>()?;
+        let stand_in = |(input, blank): (&Value, &Tensor)| {
+            input.known().cloned().map_or_else(|| blank.clone().into(), Value::from)
+        };
+        let request = Request {
+            inputs: request.inputs.iter().zip(&ports).map(stand_in).collect(),
+            caches: Vec::new(),
+        };
         let (graph, outputs) = Graph::capture(context, || {
-            let (results, mut taken) = (engine.run_eagerly(&ports, generators)?, HashSet::new());
+            let (results, mut taken) = (engine.run_eagerly(&request, generators)?, HashSet::new());
             // An output can be rebound if it is a tensor of its own, laid out as the caller's is.
             let rebindable = |(result, port): (Tensor, &super::Port)| {
                 let is_own = Capture::of(context).is_some_and(|c| c.has_allocated(result.span()))
@@ -43,7 +53,7 @@ impl Captured {
         let rebinding = graph.rebinding(&Vec::from_iter(used.iter().map(|&i| ports[i].span())));
         debug_assert!(!matches!(rebinding, Err(Error::InvalidArgument { .. })), "a port is stuck");
         rebinding?;
-        Ok(Self { graph, ports, input_count: shapes.len(), used })
+        Ok(Self { graph, ports, input_count: request.inputs.len(), used })
     }
 
     /// Tensors with the outputs' shapes, and no contents.
@@ -51,8 +61,13 @@ impl Captured {
         &self.ports[self.input_count..]
     }
 
-    pub fn replay(&self, inputs: &[Tensor], outputs: &[Tensor]) -> Result<()> {
-        let given = |port: usize| inputs.get(port).unwrap_or_else(|| &outputs[port - inputs.len()]);
+    pub fn replay(&self, request: &Request, outputs: &[Tensor]) -> Result<()> {
+        let given = |port: usize| match request.inputs.get(port) {
+            Some(Value::Device(tensor)) => tensor,
+            // A host value is part of the graph, which does not use its port.
+            Some(_) => &self.ports[port],
+            None => &outputs[port - self.input_count],
+        };
         let pairs = Vec::from_iter(self.used.iter().map(|&port| (&self.ports[port], given(port))));
         self.graph.replay_with(&pairs)
     }

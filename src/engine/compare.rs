@@ -8,6 +8,7 @@ use super::Engine;
 use super::array::Array;
 use super::executor::{Generators, Observer, Run};
 use super::model::{Node, ValueId};
+use super::request::Request;
 use crate::{DType, Error, Result, Tensor};
 
 const NAME: &str = "compare";
@@ -131,7 +132,7 @@ impl Engine {
         names
     }
 
-    fn observed(&self, inputs: &[Tensor], observer: Observer) -> Result<Vec<Array>> {
+    fn observed(&self, inputs: &Request, observer: Observer) -> Result<Vec<Array>> {
         let generators = Generators::default();
         let run = Run::of(self, &generators, Some(observer));
         run.model(&self.model.graph, inputs)?.iter().map(Array::download).collect()

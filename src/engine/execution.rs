@@ -5,14 +5,18 @@ use std::sync::Arc;
 
 use super::captured::Captured;
 use super::executor::{Generators, Run};
+use super::inputs::{Given, Inputs};
 use super::replays::{Replays, Seen};
+use super::request::Request;
+use super::value::Value;
 use super::{Engine, Outputs, Port};
 use crate::runtime::{Capture, with_budget};
-use crate::tensor::{DType, Dims};
 use crate::{Error, Result, Stream, Tensor};
 
 const NAME: &str = "enqueue";
 const DEFAULT_GRAPHS: usize = 8;
+/// A capture costs several eager runs. So shapes push another graph out only after so many of their own.
+const EVICTING_RUNS: u32 = 4;
 
 /// Runs an [`Engine`], which it may borrow (`&Engine`), own (`Engine`) or share (`Arc<Engine>`).
 ///
@@ -26,47 +30,13 @@ pub struct ExecutionContext<E: Borrow<Engine>> {
 }
 
 impl Engine {
-    /// All inputs in order, with their types and shapes checked.
-    fn bind<T: Copy>(
-        &self,
-        given: &[(&str, T)],
-        describe: impl Fn(&Port, T) -> (DType, Dims),
-    ) -> Result<Vec<T>> {
-        let check = |(port, item): (&Port, Option<T>)| {
-            let name = &port.name;
-            let item = item.ok_or_else(|| {
-                Error::invalid(NAME, format!("the input {name:?}, {port}, is missing"))
-            })?;
-            let (dtype, shape) = describe(port, item);
-            if dtype == port.dtype && port.admits(&shape) {
-                return Ok(item);
-            }
-            Err(Error::invalid(
-                NAME,
-                format!("the input {name:?} is {dtype}{:?}, and has to be {port}", &shape[..]),
-            ))
-        };
-        self.inputs().iter().zip(self.inputs.arrange("input", given)?).map(check).collect()
-    }
-
-    pub(super) fn bind_tensors(&self, given: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
-        given.iter().try_for_each(|input| self.context.check_same(input.1.context(), NAME))?;
-        let bound = self.bind(given, |_, tensor| (tensor.dtype(), tensor.shape().into()))?;
-        Ok(bound.into_iter().cloned().collect())
-    }
-
     /// Records the model. The results are views of any kind, and may still be in 16 bits.
     pub(super) fn run_eagerly(
         &self,
-        inputs: &[Tensor],
+        request: &Request,
         generators: &Generators,
     ) -> Result<Vec<Tensor>> {
-        Run::of(self, generators, None).model(&self.model.graph, inputs)
-    }
-
-    pub(super) fn blanks(&self, shapes: &[Dims]) -> Result<Vec<Tensor>> {
-        let blank = |(port, shape): (&Port, _)| Tensor::empty(&self.context, shape, port.dtype);
-        self.inputs().iter().zip(shapes).map(blank).collect()
+        Run::of(self, generators, None).model(&self.model.graph, request)
     }
 }
 
@@ -118,27 +88,62 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
         contexts
             .chain([stream.context()])
             .try_for_each(|other| engine.context.check_same(other, NAME))?;
-        let inputs = engine.bind_tensors(inputs)?;
-        let targets = engine.outputs.arrange("output", outputs)?;
-
+        let (request, targets) =
+            (engine.bind_tensors(inputs)?, engine.outputs.arrange("output", outputs)?);
         let _scope = stream.enter();
-        if self.max_graphs == 0 || engine.context.is_capturing() {
-            return self.run_eagerly(&inputs, &targets);
+        self.execute(&request, &targets)
+    }
+
+    /// As [`enqueue`](Self::enqueue), for inputs that may be host values and states too. If it succeeds,
+    /// each state is replaced by its output, and otherwise none is.
+    pub fn run(&mut self, stream: &Stream, inputs: &mut Inputs) -> Result<Outputs> {
+        let engine = self.engine();
+        engine.context.check_same(stream.context(), NAME)?;
+        let _scope = stream.enter();
+        let outputs =
+            self.execute(&engine.bind_inputs(inputs)?, &vec![None; engine.outputs().len()])?;
+        for (_, given) in &mut inputs.entries {
+            if let Given::State(tensor, output) = given {
+                tensor.clone_from(&outputs[output.as_str()]);
+            }
         }
-        let shapes: Vec<Dims> = inputs.iter().map(|input| input.shape().into()).collect();
-        let seen = match self.replays.take(&shapes) {
-            None => Seen::Once,
-            Some(Seen::Once) => self.capture(&shapes),
+        Ok(outputs)
+    }
+
+    fn execute(&self, request: &Request, targets: &[Option<&Tensor>]) -> Result<Outputs> {
+        let engine = self.engine();
+        if engine.context.is_capturing() {
+            return self.run_eagerly(request, targets);
+        }
+        // A cache that grows never has one shape twice.
+        let outputs = match self.max_graphs > 0 && request.caches.is_empty() {
+            true => self.run_or_replay(request, targets),
+            false => self.run_eagerly(request, targets),
+        }?;
+        engine.prepare_unasked(request);
+        Ok(outputs)
+    }
+
+    fn run_or_replay(&self, request: &Request, targets: &[Option<&Tensor>]) -> Result<Outputs> {
+        let signature = request.signature();
+        let seen = match self.replays.take(&signature) {
+            None => Seen::Times(1),
+            Some(Seen::Times(times))
+                if times >= EVICTING_RUNS || self.replays.graphs() < self.max_graphs =>
+            {
+                self.capture(request)
+            }
+            Some(Seen::Times(times)) => Seen::Times(times + 1),
             Some(seen) => seen,
         };
         let Seen::Captured(captured) = &seen else {
-            let outputs = self.run_eagerly(&inputs, &targets)?;
-            self.replays.put(shapes, seen, self.max_graphs);
+            let outputs = self.run_eagerly(request, targets)?;
+            self.replays.put(signature, seen, self.max_graphs);
             return Ok(outputs);
         };
-        let outputs = Outputs::prepare(&engine.outputs, captured.outputs(), &targets)
-            .and_then(|outputs| captured.replay(&inputs, outputs.tensors()).map(|()| outputs));
-        self.replays.put(shapes, seen, self.max_graphs);
+        let outputs = Outputs::prepare(&self.engine().outputs, captured.outputs(), targets)
+            .and_then(|outputs| captured.replay(request, outputs.tensors()).map(|()| outputs));
+        self.replays.put(signature, seen, self.max_graphs);
         outputs
     }
 
@@ -147,9 +152,14 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
     /// Nothing runs on the device, so it is an error if the model needs data to tell.
     pub fn output_shapes(&self, inputs: &[(&str, &[usize])]) -> Result<Vec<Vec<usize>>> {
         let engine = self.engine();
-        let shapes = engine.bind(inputs, |port, shape: &[usize]| (port.dtype, shape.into()))?;
-        let shapes: Vec<Dims> = shapes.into_iter().map(Dims::from).collect();
-        let dry_run = || engine.run_eagerly(&engine.blanks(&shapes)?, &Generators::default());
+        let shapes = engine.bind(inputs, |port, shape| (port.dtype, shape))?;
+        let blank = |(port, shape): (&Port, _)| {
+            Tensor::empty(&engine.context, shape, port.dtype).map(Value::from)
+        };
+        let dry_run = || {
+            let inputs = engine.inputs().iter().zip(&shapes).map(blank).collect::<Result<_>>()?;
+            engine.run_eagerly(&Request { inputs, caches: Vec::new() }, &Generators::default())
+        };
         let results = Capture::dry_run(&engine.context, dry_run).map_err(|error| {
             error.with_detail("the shapes were asked for without the inputs' data")
         })?;
@@ -162,11 +172,11 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
         engine.replays.making_room(&self.replays, || with_budget(&engine.budget, &work))
     }
 
-    fn capture(&self, shapes: &[Dims]) -> Seen {
-        match self.within_limit(|| Captured::new(self.engine(), shapes, &self.generators)) {
+    fn capture(&self, request: &Request) -> Seen {
+        match self.within_limit(|| Captured::new(self.engine(), request, &self.generators)) {
             Ok(captured) => Seen::Captured(Box::new(captured)),
             // The driver may do better next time.
-            Err(Error::Shader { .. }) => Seen::Once,
+            Err(Error::Shader { .. }) => Seen::Times(1),
             Err(error) => {
                 log::debug!("the model is not captured: {error}");
                 Seen::Uncapturable
@@ -174,10 +184,9 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
         }
     }
 
-    fn run_eagerly(&self, inputs: &[Tensor], targets: &[Option<&Tensor>]) -> Result<Outputs> {
+    fn run_eagerly(&self, request: &Request, targets: &[Option<&Tensor>]) -> Result<Outputs> {
         let engine = self.engine();
-        let results = self.within_limit(|| engine.run_eagerly(inputs, &self.generators))?;
-        let outputs = Outputs::prepare(&engine.outputs, &results, targets)?;
-        outputs.fill(&results).map(|()| outputs)
+        let results = self.within_limit(|| engine.run_eagerly(request, &self.generators))?;
+        Outputs::of_results(engine, request, results, targets)
     }
 }

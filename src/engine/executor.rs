@@ -5,12 +5,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
-use super::Engine;
 use super::array::Array;
-use super::call::{Call, Outputs};
+use super::call::{Call, Outputs, one};
+use super::delayed::Delayed;
 use super::model::{Graph, Node, ValueId, ValueInfo};
+use super::request::Request;
+use super::shapes::from_start;
 use super::value::Value;
+use super::{Engine, caches};
+use crate::ops::{MaskExtents, RopeJob};
 use crate::runtime::{Capture, checking_overflow};
 use crate::tensor::{DType, Dims};
 use crate::{Context, Error, Generator, Result, Tensor};
@@ -32,9 +37,13 @@ pub(crate) struct Run<'a> {
     /// By value.
     values: &'a [ValueInfo],
     constants: &'a [Option<Value>],
-    live: RefCell<Vec<Option<Value>>>,
+    live: RefCell<FxHashMap<ValueId, Value>>,
     /// Copies of live values in the other precision, which serve all their readers.
-    converted: RefCell<HashMap<ValueId, Tensor>>,
+    converted: RefCell<FxHashMap<ValueId, Tensor>>,
+    /// The inputs that may yet be appended to with room to spare, and whether the run owns their memory.
+    caches: RefCell<FxHashMap<ValueId, bool>>,
+    pub delayed: Delayed,
+    pub mask_extents: MaskExtents,
     generators: &'a Generators,
     observer: Option<Observer<'a>>,
     graphs_run: Cell<u32>,
@@ -49,6 +58,9 @@ impl<'a> Run<'a> {
             constants: &[],
             live: RefCell::default(),
             converted: RefCell::default(),
+            caches: RefCell::default(),
+            delayed: Delayed::default(),
+            mask_extents: MaskExtents::default(),
             generators,
             observer: None,
             graphs_run: Cell::new(0),
@@ -96,7 +108,7 @@ impl<'a> Run<'a> {
     }
 
     fn get(&self, id: ValueId) -> Result<Value> {
-        let found = self.live.borrow().get(id.index()).cloned().flatten();
+        let found = self.live.borrow().get(&id).cloned();
         let found = found.or_else(|| self.constants.get(id.index())?.clone());
         found.ok_or_else(|| {
             Error::invalid("running a model", format!("value {} is not defined", id.0))
@@ -127,18 +139,83 @@ impl<'a> Run<'a> {
     }
 
     fn set(&self, id: ValueId, value: Option<Value>) {
-        let mut live = self.live.borrow_mut();
-        if live.len() <= id.index() {
-            live.resize(id.index() + 1, None);
-        }
-        live[id.index()] = value;
+        match value {
+            Some(value) => self.live.borrow_mut().insert(id, value),
+            None => self.live.borrow_mut().remove(&id),
+        };
         self.converted.borrow_mut().remove(&id);
     }
 
     /// Runs the model's graph. Its outputs may still be in 16 bits.
-    pub(super) fn model(&self, graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.nodes(graph, inputs.iter().cloned().map(Value::from).collect())?;
+    pub(super) fn model(&self, graph: &Graph, request: &Request) -> Result<Vec<Tensor>> {
+        self.caches.replace(
+            request.caches.iter().map(|&(input, owned)| (graph.inputs[input], owned)).collect(),
+        );
+        self.nodes(graph, request.inputs.clone())?;
         graph.outputs.iter().map(|&id| self.tensor(&self.get(id)?)).collect()
+    }
+
+    /// Whether a value may be [`appended`](Self::appended) to, for a result that is to be stored as `dtype`.
+    pub fn is_cache(&self, id: ValueId, dtype: Option<DType>) -> bool {
+        self.caches.borrow().contains_key(&id)
+            && (dtype.is_none() || dtype == self.values[id.index()].dtype)
+    }
+
+    /// The value `past` with `new` after it along `axis`, if `past` is a cache and they fit. It is
+    /// written with the [delayed](Self::delayed) jobs. Nothing else reads a `new` that `is_spent`.
+    pub fn appended(
+        &self,
+        past: ValueId,
+        new: &Tensor,
+        axis: i64,
+        is_spent: bool,
+    ) -> Result<Option<Tensor>> {
+        let Some(is_owned) = self.caches.borrow_mut().remove(&past) else { return Ok(None) };
+        let past = self.tensor(&self.get(past)?)?;
+        let (old, are_floats) = (past.shape(), past.dtype().is_float() && new.dtype().is_float());
+        let fits = |&axis: &usize| {
+            (are_floats || past.dtype() == new.dtype())
+                && old.len() == new.rank()
+                && (0..old.len()).all(|i| i == axis || old[i] == new.shape()[i])
+        };
+        let Some(axis) = from_start(axis, old.len()).filter(fits) else { return Ok(None) };
+        let whole = caches::extended(&past, is_owned, axis, new.shape()[axis])?;
+        let target = whole.stepped(axis, old[axis]..whole.shape()[axis], 1);
+        if !(is_spent && self.delayed.redirect(new, &target)) {
+            self.delayed.settle(new)?;
+            match are_floats && old.len() == 4 && target.strides()[3] == 1 {
+                true => self.delayed.add(RopeJob { source: new.clone(), angles: None, target }),
+                false => new.expr().cast(past.dtype()).eval_into(&target)?,
+            }
+        }
+        Ok(Some(whole))
+    }
+
+    /// The result of a `Concat` that appends to a cache.
+    fn append(&self, node: &Node) -> Result<Option<Tensor>> {
+        let (&[Some(past), Some(new)], "Concat") = (&node.inputs[..], &*node.op) else {
+            return Ok(None);
+        };
+        if !self.is_cache(past, node.schedule.precision.result) {
+            return Ok(None);
+        }
+        let (axis, is_spent) =
+            (node.required("axis", Node::int)?, node.schedule.frees.contains(&new));
+        self.appended(past, &self.tensor(&self.get(new)?)?, axis, is_spent)
+    }
+
+    /// Launches the delayed jobs if `node` may read what they write.
+    fn settle(&self, node: &Node) -> Result<()> {
+        if self.delayed.is_empty() || node.op == "Shape" {
+            return Ok(());
+        } else if self.delayed.is_full() || node.subgraphs().next().is_some() {
+            return self.delayed.flush();
+        }
+        let live = self.live.borrow();
+        node.inputs.iter().flatten().try_for_each(|id| match live.get(id) {
+            Some(Value::Device(tensor)) => self.delayed.settle(tensor),
+            _ => Ok(()),
+        })
     }
 
     /// Runs a subgraph, and returns its outputs in the types that the model gives them.
@@ -160,9 +237,11 @@ impl<'a> Run<'a> {
     ) -> Result<Vec<Dims>> {
         let _outer = Capture::set_aside();
         // Copies that are made in a capture that is never replayed hold nothing.
-        let converted = self.converted.take();
+        let (converted, caches) = (self.converted.take(), self.caches.take());
         let outcome = Capture::dry_run(self.context, || self.graph(graph, inputs()?));
         self.converted.replace(converted);
+        self.caches.replace(caches);
+        self.mask_extents.forget();
         Ok(outcome?.iter().map(|value| value.shape().into()).collect())
     }
 
@@ -181,6 +260,10 @@ impl<'a> Run<'a> {
                 id.map(|id| self.get_as(id, dtype, fused)).transpose()
             };
             let compute = || {
+                if let Some(cache) = self.append(node).map_err(|error| blame(node, error))? {
+                    return one(cache);
+                }
+                self.settle(node)?;
                 self.node(node, node.inputs.iter().enumerate().map(read).collect::<Result<_>>()?)
             };
             let overflow = precision.overflow.as_ref().filter(|_| self.observer.is_none());
@@ -189,13 +272,14 @@ impl<'a> Run<'a> {
                 if let Some(observe) = self.observer.filter(|_| !node.schedule.defers)
                     && !self.context.is_capturing()
                 {
+                    self.delayed.flush()?;
                     observe(node, id, self.array(&value)?)?;
                 }
                 self.set(id, Some(value));
             }
             node.schedule.frees.iter().for_each(|&id| self.set(id, None));
         }
-        Ok(())
+        self.delayed.flush()
     }
 
     pub(super) fn node(

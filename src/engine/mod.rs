@@ -18,20 +18,27 @@
 mod array;
 mod builder;
 mod bytes;
+mod caches;
 mod call;
 mod captured;
 mod compare;
+mod delayed;
+mod dimensions;
 mod execution;
 mod executor;
+mod fusions;
 mod import;
+mod inputs;
 mod model;
 mod ops;
 mod outputs;
 mod passes;
 mod plan;
 mod port;
+mod prepare;
 mod refusals;
 mod replays;
+mod request;
 mod shapes;
 mod summary;
 #[cfg(test)]
@@ -41,15 +48,18 @@ mod tests;
 mod tuning;
 mod validate;
 mod value;
+mod waits;
 mod weights;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub use builder::EngineBuilder;
 pub use compare::{Comparison, Departure};
 pub use execution::ExecutionContext;
 pub use import::read_tensor;
+pub use inputs::Inputs;
 pub use outputs::Outputs;
 pub use port::{Dim, IoMode, Port};
 pub use summary::{Summary, inspect};
@@ -59,6 +69,7 @@ pub use crate::ops::KernelChoice;
 use crate::runtime::{Budget, with_budget};
 use crate::tensor::DType;
 use crate::{Context, Error, Result};
+use dimensions::Dimensions;
 use model::{Model, ValueId, ValueInfo};
 use port::Ports;
 use replays::AllReplays;
@@ -76,6 +87,11 @@ pub struct Engine {
     /// The memory limit, and all that counts against it.
     budget: Arc<Budget>,
     replays: AllReplays,
+    /// By output: the input that it is the continuation of.
+    appended: Vec<Option<usize>>,
+    dimensions: Dimensions,
+    /// Whether the pipelines for other shapes have been seen to.
+    is_prepared: AtomicBool,
 }
 
 impl Engine {
@@ -88,17 +104,25 @@ impl Engine {
     fn new(mut model: Model, context: Context, memory_limit: Option<u64>) -> Result<Self> {
         passes::schedule(&mut model);
         passes::choose_precision(&mut model);
-        let ports = |ids: &[ValueId]| {
-            let port = |&id: &ValueId| {
+        model.infer_shapes();
+        let ports = |ids: &[ValueId], steering: &[bool]| {
+            let port = |(place, &id): (usize, &ValueId)| {
                 let ValueInfo { name, dtype, shape, .. } = model[id].clone();
                 let untyped =
                     || Error::invalid("building an engine", format!("{name:?} has no type"));
-                Ok(Port { dtype: dtype.ok_or_else(untyped)?, name, shape })
+                Ok(Port {
+                    dtype: dtype.ok_or_else(untyped)?,
+                    name,
+                    shape,
+                    steers: steering.get(place) == Some(&true),
+                })
             };
-            ids.iter().map(port).collect::<Result<Vec<_>>>().map(Ports::new)
+            ids.iter().enumerate().map(port).collect::<Result<Vec<_>>>().map(Ports::new)
         };
-        let (inputs, outputs) =
-            (ports(&model.graph.inputs)?, Arc::new(ports(&model.graph.outputs)?));
+        let (inputs, outputs) = (
+            ports(&model.graph.inputs, &waits::steering_inputs(&model))?,
+            Arc::new(ports(&model.graph.outputs, &[])?),
+        );
 
         let weight_bytes = weights::size(&model);
         let limit = memory_limit.unwrap_or(u64::MAX);
@@ -108,7 +132,19 @@ impl Engine {
         let (budget, replays) = (Budget::new(limit), AllReplays::default());
         let constants = with_budget(&budget, || weights::upload(&mut model, &context))?;
         // Nothing waits for the uploads: their pipelines compile together with the first run's.
-        Ok(Self { model, context, inputs, outputs, constants, weight_bytes, budget, replays })
+        Ok(Self {
+            appended: caches::appended_inputs(&model.graph),
+            dimensions: Dimensions::of(&model),
+            is_prepared: AtomicBool::new(false),
+            model,
+            context,
+            inputs,
+            outputs,
+            constants,
+            weight_bytes,
+            budget,
+            replays,
+        })
     }
 
     /// The device that holds the weights.

@@ -92,6 +92,8 @@ pub(crate) struct Schedule {
 pub(crate) struct Precision {
     /// By input: the type that it is converted to first, if any.
     pub reads: Box<[Option<DType>]>,
+    /// The type in which an attention that converts its own operands multiplies them.
+    pub operands: Option<DType>,
     /// The type in which an operator that has a choice stores its first output.
     pub result: Option<DType>,
     /// The error if rounding to 16 bits overflows, for a node that rounds.

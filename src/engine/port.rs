@@ -44,6 +44,7 @@ pub struct Port {
     pub(super) name: String,
     pub(super) dtype: DType,
     pub(super) shape: Option<Vec<Dim>>,
+    pub(super) steers: bool,
 }
 
 impl Port {
@@ -60,6 +61,13 @@ impl Port {
     /// The axes, unless the model leaves even their number open.
     pub fn shape(&self) -> Option<&[Dim]> {
         self.shape.as_deref()
+    }
+
+    /// Whether this is a small input whose elements decide a shape or a branch, such as a merged
+    /// decoder's `use_cache_branch`. Given as a tensor it makes each run wait for the device, and as a
+    /// [host value](super::Inputs::host) it does not.
+    pub fn steers(&self) -> bool {
+        self.steers
     }
 
     pub(super) fn admits(&self, shape: &[usize]) -> bool {

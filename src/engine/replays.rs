@@ -6,15 +6,16 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::captured::Captured;
-use crate::tensor::Dims;
+use super::request::Signature;
 use crate::{Error, Result};
 
 /// The shapes that are remembered for each graph that may be kept.
 const SHAPES_A_GRAPH: usize = 4;
 
-/// What is known of one set of input shapes.
+/// What is known of one set of input shapes and steering values.
 pub(super) enum Seen {
-    Once,
+    /// It has run eagerly so often.
+    Times(u32),
     /// The model waits for the device on its way, or its graph does not fit the memory limit.
     Uncapturable,
     Captured(Box<Captured>),
@@ -22,28 +23,32 @@ pub(super) enum Seen {
 
 /// One execution context's, with the most recently used last. The one in use is not among them.
 #[derive(Default)]
-pub(super) struct Replays(Mutex<VecDeque<(Vec<Dims>, Seen)>>);
+pub(super) struct Replays(Mutex<VecDeque<(Signature, Seen)>>);
 
-fn is_captured(entry: &(Vec<Dims>, Seen)) -> bool {
+fn is_captured(entry: &(Signature, Seen)) -> bool {
     matches!(entry.1, Seen::Captured(_))
 }
 
 impl Replays {
-    pub fn take(&self, shapes: &[Dims]) -> Option<Seen> {
+    pub fn take(&self, signature: &Signature) -> Option<Seen> {
         let mut entries = self.0.lock();
-        let place = entries.iter().position(|entry| entry.0 == shapes)?;
+        let place = entries.iter().position(|entry| entry.0 == *signature)?;
         entries.remove(place).map(|entry| entry.1)
     }
 
-    pub fn put(&self, shapes: Vec<Dims>, seen: Seen, max_graphs: usize) {
+    pub fn put(&self, signature: Signature, seen: Seen, max_graphs: usize) {
         let mut entries = self.0.lock();
-        entries.push_back((shapes, seen));
+        entries.push_back((signature, seen));
         if entries.iter().filter(|entry| is_captured(entry)).count() > max_graphs {
             entries.iter().position(is_captured).map(|oldest| entries.remove(oldest));
         }
         if entries.len() > max_graphs.saturating_mul(SHAPES_A_GRAPH) {
             entries.iter().position(|entry| !is_captured(entry)).map(|at| entries.remove(at));
         }
+    }
+
+    pub fn graphs(&self) -> usize {
+        self.0.lock().iter().filter(|entry| is_captured(entry)).count()
     }
 
     pub fn clear(&self) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::builder::Contents;
 use super::import::Imported;
 use super::model::{ValueId, ValueInfo};
-use super::{Port, weights};
+use super::{Port, waits, weights};
 use crate::{Error, Result};
 
 /// What [`inspect`] finds.
@@ -38,17 +38,23 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Summary> {
         Contents::Onnx(imported) => imported,
     };
     let (unsupported, model) = (super::refusals::grouped(imported.refusals()?), imported.model);
-    let port = |&id: &ValueId| {
+    let port = |(&id, steers): (&ValueId, bool)| {
         let ValueInfo { name, dtype, shape, .. } = model[id].clone();
-        Some(Port { name, dtype: dtype?, shape })
+        Some(Port { name, dtype: dtype?, shape, steers })
     };
     let mut operators = BTreeMap::new();
     model.graph.for_each_node(&mut |node| {
         *operators.entry((node.op.clone(), node.opset)).or_default() += 1;
     });
     Ok(Summary {
-        inputs: model.graph.inputs.iter().filter_map(port).collect(),
-        outputs: model.graph.outputs.iter().filter_map(port).collect(),
+        inputs: model
+            .graph
+            .inputs
+            .iter()
+            .zip(waits::steering_inputs(&model))
+            .filter_map(port)
+            .collect(),
+        outputs: model.graph.outputs.iter().map(|id| (id, false)).filter_map(port).collect(),
         operators,
         weight_bytes: weights::size(&model),
         external_files: imported.external_files,

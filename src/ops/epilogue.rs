@@ -75,6 +75,29 @@ impl<'a> Epilogue<'a> {
         Self { output: Some(dtype), ..self }
     }
 
+    /// This without its activation, and with the sums stored as they are.
+    #[cfg(feature = "engine")]
+    pub(crate) fn only_addends(self) -> Self {
+        self.activation(None).output(DType::F32)
+    }
+
+    /// The activation as a step of an expression.
+    #[cfg(feature = "engine")]
+    pub(crate) fn activated(self, x: crate::Expr) -> crate::Expr {
+        match self.activation {
+            None => x,
+            Some(Activation::Relu) => x.relu(),
+            Some(Activation::LeakyRelu(slope)) => x.leaky_relu(slope),
+            Some(Activation::Clamp(low, high)) => x.maximum(low).minimum(high),
+            Some(Activation::Gelu) => x.gelu(),
+            Some(Activation::GeluTanh) => x.gelu_tanh(),
+            Some(Activation::Silu) => x.silu(),
+            Some(Activation::Sigmoid) => x.sigmoid(),
+            Some(Activation::Tanh) => x.tanh(),
+            Some(Activation::HardSwish) => x.hard_swish(),
+        }
+    }
+
     /// The type of the result, for `operands` of this type.
     pub(super) fn output_type(&self, operands: DType) -> DType {
         self.output.unwrap_or(operands)

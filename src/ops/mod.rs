@@ -25,6 +25,8 @@ mod random;
 mod rebind;
 mod reduce;
 mod resize;
+#[cfg_attr(not(feature = "engine"), allow(dead_code, reason = "only models use it"))]
+mod rope;
 mod row_threads;
 mod scan;
 mod sort;
@@ -35,7 +37,7 @@ mod window;
 
 pub use attention::AttentionOptions;
 #[cfg(feature = "engine")]
-pub(crate) use attention::NanRows;
+pub(crate) use attention::{MaskExtents, NanRows};
 pub use conv::{ConvOptions, DeformConvGradients, Deformation};
 pub use detection::{NmsOptions, RoiAlignOptions};
 pub use elementwise::{Expr, Operand, Scalar};
@@ -51,6 +53,8 @@ pub use pool::PoolOptions;
 pub use random::Generator;
 pub use reduce::Axes;
 pub use resize::{Coordinates, ResizeOptions, Rounding};
+#[cfg(feature = "engine")]
+pub(crate) use rope::{Angles, RopeJob, rope};
 pub use scan::ScanOptions;
 pub use sort::SortOrder;
 #[cfg(feature = "engine")]

@@ -34,6 +34,8 @@ pub use global::{available, context};
 #[cfg(feature = "engine")]
 pub(crate) use graph::Capture;
 pub use graph::Graph;
+#[cfg(feature = "engine")]
+pub(crate) use graph::PipelineSet;
 pub(crate) use graph::REPLAY_WITH;
 pub use image::{Image, Sampler};
 pub(crate) use kernel::{Arg, Argument, Grid, compiling_inline, kernels, sealed};

@@ -201,6 +201,21 @@ impl Tensor {
             && !self.layout.repeats_elements()
     }
 
+    /// The elements that its whole allocation has room for.
+    #[cfg(feature = "engine")]
+    pub(crate) fn capacity(&self) -> usize {
+        self.storage.capacity() as usize / self.dtype.size()
+    }
+
+    /// Makes this count against no budget, if it is contiguous, all of its allocation and the one
+    /// owner of that. Says whether it is.
+    #[cfg(feature = "engine")]
+    pub(crate) fn leave_budget(&mut self) -> bool {
+        let is_whole =
+            self.is_contiguous() && self.len() == self.capacity() && !self.storage.is_foreign();
+        Arc::get_mut(&mut self.storage).filter(|_| is_whole).map(Storage::leave_budget).is_some()
+    }
+
     pub(crate) fn layout(&self) -> &Layout {
         &self.layout
     }

@@ -99,7 +99,7 @@ fn main() -> ExitCode {
         Command::Report(arguments) => report::run(&arguments, &device),
         Command::Run(arguments) => engine::run::run(&arguments, &device),
         Command::Build(arguments) => engine::build::run(&arguments, &device),
-        Command::Inspect(arguments) => engine::inspect::run(&arguments),
+        Command::Inspect(arguments) => engine::inspect::run(&arguments, &device),
         Command::Check(arguments) => engine::check::run(&arguments, &device),
         Command::Jpeg(arguments) => jpeg::run(&arguments, &device),
         Command::Field(command) => field::run(&command, &device),

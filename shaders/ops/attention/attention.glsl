@@ -35,8 +35,10 @@ layout(constant_id = 21) const bool MASKED_IS_NAN = false;
 // Whether a row of weights that is NaN counts as zeros, as after `where(isnan(p), 0, p)`.
 layout(constant_id = 22) const bool GUARDS_NAN = false;
 // Whether K and V are a KV cache of which only a part is filled. `kv_len` is then its capacity, and
-// each batch entry's `Lengths` are in `device_lengths`.
+// each batch entry's `Lengths` are in `bounds`.
 layout(constant_id = 23) const bool LENGTHS_ON_DEVICE = false;
+// Whether `bounds` instead has what attention_extents.comp found in the mask.
+layout(constant_id = 24) const bool MASK_EXTENTS = false;
 const uint PARTIAL_LEN = (V_HEAD_DIM + 3) / 4 * 4 + 4;
 const float LOG2_E = 1.44269504;
 
@@ -46,7 +48,7 @@ layout(push_constant) uniform Arguments {
     In k;
     In v;
     In mask;
-    In device_lengths;
+    In bounds;
     Out result;
     uint heads, q_len, kv_len, keys_per_split;
     int causal_offset;
@@ -63,7 +65,8 @@ struct Job {
     uint batch, head, first_row, rows;
     // Where this head's keys and values start, and the range of keys to visit.
     uint k_start, v_start, first_key, end_key;
-    // Causality hides no key below this from any row of the block.
+    // Causality hides no key below this from any row of the block. With MASK_EXTENTS, neither does the mask
+    // change any.
     uint unmasked_end;
     Lengths lengths;
 };
@@ -77,6 +80,18 @@ uint visible_end(Job job, uint query) {
     return CAUSAL ? uint(clamp(int(query) + job.lengths.causal_offset + 1, 0, int(end))) : end;
 }
 
+// Narrows a job to the extents of the mask's rows for the queries `first` to `last`.
+void apply_extents(inout Job job, uint first, uint last) {
+    uint last_group = mask_strides[2] == 0 ? 0 : (q_len - 1) / EXTENT_ROWS;
+    uint start = mask_strides[0] == 0 ? 0 : job.batch * (last_group + 1), end_key = 0;
+    for (uint group = first / EXTENT_ROWS; group <= last / EXTENT_ROWS; group++) {
+        uvec2 extents = InPairs(bounds).items[start + min(group, last_group)];
+        job.unmasked_end = min(job.unmasked_end, extents.x);
+        end_key = max(end_key, extents.y);
+    }
+    job.end_key = min(job.end_key, end_key);
+}
+
 Job find_job(uint block_rows) {
     Job job;
     job.batch = gl_WorkGroupID.y * PACKED_HEADS / heads;
@@ -87,12 +102,13 @@ Job find_job(uint block_rows) {
     job.k_start = job.batch * k_strides[0] + job.head / GQA_GROUP * k_strides[1];
     job.v_start = job.batch * v_strides[0] + job.head / GQA_GROUP * v_strides[1];
     job.lengths = Lengths(kv_len, causal_offset, keys_per_split, gl_NumWorkGroups.z);
-    if (LENGTHS_ON_DEVICE) job.lengths = load_lengths(device_lengths, job.batch);
+    if (LENGTHS_ON_DEVICE) job.lengths = load_lengths(bounds, job.batch);
     job.first_key = gl_WorkGroupID.z * job.lengths.keys_per_split;
     // With packed heads this is only an upper bound, which is safe.
     uint last_query = min(job.first_row + block_rows, q_len) - 1;
     job.end_key = min(job.first_key + job.lengths.keys_per_split, visible_end(job, last_query));
     job.unmasked_end = min(job.end_key, visible_end(job, PACKED_HEADS == 1 ? job.first_row : 0));
+    if (MASK_EXTENTS) apply_extents(job, PACKED_HEADS == 1 ? job.first_row : 0, last_query);
     return job;
 }
 

@@ -242,7 +242,7 @@ void main() {
     // Two loops, because a branch around the masking would cost a copy of all the scores.
     uint key = job.first_key;
     stage_tile(job, key);
-    if (MASK_KIND == MASK_NONE) {
+    if (MASK_KIND == MASK_NONE || MASK_EXTENTS) {
         for (; key + TILE_KEYS <= job.unmasked_end; key += TILE_KEYS) visit_tile(job, key, true);
     }
     for (; key < job.end_key; key += TILE_KEYS) visit_tile(job, key, false);

@@ -112,7 +112,7 @@ void raise_row_max(float exp2_scale) {
 void attend_to_tile(Job job, uint first_key, bool is_unmasked, float exp2_scale) {
     UNROLLED(i, Q_FRAGMENTS) UNROLLED(j, KEY_FRAGMENTS) {
         if (SCALES_FIRST) scores[i * KEY_FRAGMENTS + j] *= scale;
-        if (KEY_PADDING_MASK) {
+        if (KEY_PADDING_MASK && !is_unmasked) {
             scores[i * KEY_FRAGMENTS + j] = with_key_bias(scores[i * KEY_FRAGMENTS + j], j * SIDE);
         } else if (!is_unmasked) {
             scores[i * KEY_FRAGMENTS + j] =

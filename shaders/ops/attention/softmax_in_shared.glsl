@@ -58,8 +58,9 @@ void apply_factors(uint i) {
 // may be NaN.
 float with_mask(Job job, uint row, uint first_key, uint key, float score, bool is_unmasked) {
     if (SCALES_FIRST) score *= scale;
+    if (is_unmasked) return score;
     if (KEY_PADDING_MASK) return MASK_KIND == MASK_BOOL && is_negative(key_bias[key]) ? -INFINITY : score + key_bias[key];
-    return is_unmasked ? score : masked(job, row, first_key + key, score);
+    return masked(job, row, first_key + key, score);
 }
 
 // One step of the online softmax for the `i`-th fragment: stages its weights, and rescales its sums.

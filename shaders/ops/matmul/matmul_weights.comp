@@ -36,6 +36,8 @@ layout(constant_id = 7) const uint SHARING_SUBGROUPS = 0;
 // Whether a layer norm is fused at the end. That needs SHARED_INPUT, and one pass that covers all of N.
 layout(constant_id = 8) const bool NORMALIZES = false;
 layout(constant_id = 9) const bool HAS_NORM_BIAS = false;
+// Whether the columns are gates and their values in turn. C then has half as many: activation(gate) · value.
+layout(constant_id = 20) const bool GATES = false;
 
 // The fragment layouts of the input (X) and of the accumulators (SUMS), as `FragmentLayout` describes them
 // on the host. An invocation holds HEIGHT elements in each of 8 / HEIGHT columns. The other constants are
@@ -222,13 +224,21 @@ void start_sums(uint panel, bool adds) {
 }
 
 vec4 activated(vec4 values) {
-    UNROLLED(e, FOUR) values[e] = activate(values[e]);
+    UNROLLED(e, FOUR) if (!GATES || e % 2 == 0) values[e] = activate(values[e]);
     return values;
 }
 
 void store_vector(uint panel, uint vector, vec4 values) {
     uvec2 at = place_of_vector(panel, vector);
-    if (at.x < m && at.y < n) store4(uvec2(c), OUTPUT_TYPE, at.x * n + at.y, floatBitsToUint(tracked(values)));
+    if (at.x >= m || at.y >= n) return;
+    if (!GATES) {
+        store4(uvec2(c), OUTPUT_TYPE, at.x * n + at.y, floatBitsToUint(tracked(values)));
+        return;
+    }
+    uvec2 pair = floatBitsToUint(vec2(tracked(values.x * values.y), tracked(values.z * values.w)));
+    uint index = at.x * (n / 4) + at.y / 4;
+    if (OUTPUT_TYPE == TYPE_F32) Pairs(c).items[index] = pair;
+    else c.words[index] = narrow_pair(OUTPUT_TYPE, pair);
 }
 
 const uint ALL_VECTORS = TILES_M * TILES_N * VECTORS;

@@ -1,40 +1,56 @@
-//! Recognises `softmax(Q·Kᵀ · scale + mask) · V`, with the scale on the scores or on Q and K.
+//! Recognises `softmax(Q·Kᵀ · scale + mask) · V`, with the scale on the scores or on Q and K, and
+//! with keys and values that are repeated for grouped-query attention (GQA).
 
-use super::rewrite::{Rewriter, either_order, new_node, pair};
+use super::rewrite::{Rewriter, new_node, pair};
+use super::scores::Scores;
+use super::views::{swapping_last, transpose, transposed_matrices};
 use crate::engine::model::{Attribute, Node, ValueId};
-use crate::engine::ops::fused::{ATTENTION, NAN_GUARD, OPSET};
+use crate::engine::ops::fused::{ATTENTION, GROUP, NAN_GUARD, OPSET};
 
 pub(super) fn recognise(rewriter: &mut Rewriter, node: &Node) -> Option<Node> {
-    let [weights, values] = pair(node, "MatMul").filter(|inputs| rewriter.is_float(inputs[0]))?;
+    let [weights, mut values] =
+        pair(node, "MatMul").filter(|inputs| rewriter.is_float(inputs[0]))?;
+    let weights = without_casts(rewriter, weights);
     let guarded = without_nan_guard(rewriter, weights);
     let softmax = guarded.or_else(|| rewriter.single_use_producer(weights))?;
-    let scores =
-        rewriter.single_use_producer(softmax.input(0).filter(|_| softmax.op == "Softmax")?)?;
-    let masked = |scores, mask| {
-        Some((scaled_matmul(rewriter, rewriter.single_use_producer(scores)?)?, Some(mask)))
-    };
-    let (([queries, keys], scale), mask) = either_order(scores, "Add", masked)
-        .or_else(|| Some((scaled_matmul(rewriter, scores)?, None)))?;
+    let scores = Scores::of(rewriter, softmax.input(0).filter(|_| softmax.op == "Softmax")?)?;
+    let (flattens, is_guarded) = (softmax.opset < 13, guarded.is_some());
+    let axis = softmax.int("axis").ok()?.unwrap_or(if flattens { 1 } else { -1 });
+    (rewriter.model[scores.sides[0]].dtype == rewriter.model[values].dtype).then_some(())?;
 
-    // Exporters compute these factors from a shape, so only the run can tell that they are numbers.
-    let [(queries, q_factor), (keys, k_factor)] = [queries, keys].map(|side| {
+    // Exporters may compute these factors from a shape, and only the run can then tell that they are numbers.
+    let [(queries, q_factor), (mut keys, k_factor)] = scores.sides.map(|side| {
         let factored = rewriter.single_use_producer(side).and_then(|node| pair(node, "Mul"));
         factored.map_or((side, None), |[side, factor]| (side, Some(factor)))
     });
-    let flattens = softmax.opset < 13;
-    let axis = softmax.int("axis").ok()?.unwrap_or(if flattens { 1 } else { -1 });
-    let attributes = [
-        ("scale", Attribute::Float(scale as f32)),
+    let mut attributes = vec![
+        ("scale", Attribute::Float(scores.scale() as f32)),
         ("axis", Attribute::Int(axis)),
         ("flattens", Attribute::Int(flattens.into())),
-        (NAN_GUARD, Attribute::Int(guarded.is_some().into())),
+        (NAN_GUARD, Attribute::Int(is_guarded.into())),
     ];
-    Some(new_node(
-        ATTENTION,
-        OPSET,
-        &[Some(queries), Some(keys), Some(values), mask, q_factor, k_factor],
-        attributes,
-    ))
+    if k_factor.is_none_or(|factor| rewriter.scalar_beside(factor, keys).is_some())
+        && let Some((shared_keys, group)) =
+            transposed_matrices(rewriter, keys).and_then(|keys| unrepeated(rewriter, keys))
+        && let Some((shared_values, _)) =
+            unrepeated(rewriter, values).filter(|found| found.1 == group)
+    {
+        let axis = rewriter.list(&[2])?;
+        let shared_keys = rewriter.apply("Squeeze", &[shared_keys, axis])?;
+        keys = rewriter.insert(transpose(shared_keys, swapping_last(4)))?;
+        values = rewriter.apply("Squeeze", &[shared_values, axis])?;
+        attributes.push((GROUP, Attribute::Int(group as i64)));
+    }
+    let inputs =
+        [Some(queries), Some(keys), Some(values), scores.mask(rewriter)?, q_factor, k_factor];
+    let attributes = attributes.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    Some(Node { attributes, ..new_node(ATTENTION, OPSET, &inputs, []) })
+}
+
+/// A 16-bit model takes its softmax in `f32`, as the kernel does.
+fn without_casts(rewriter: &Rewriter, value: ValueId) -> ValueId {
+    let cast = rewriter.single_use_producer(value).filter(|node| node.op == "Cast");
+    cast.and_then(|cast| cast.input(0)).filter(|&input| rewriter.is_float(input)).unwrap_or(value)
 }
 
 /// The `p` of `where(isnan(p), 0, p)`.
@@ -47,14 +63,14 @@ fn without_nan_guard<'a>(rewriter: &'a Rewriter, guarded: ValueId) -> Option<&'a
     })
 }
 
-/// The sides of a matmul, and the number that it is multiplied by.
-fn scaled_matmul(rewriter: &Rewriter, node: &Node) -> Option<([ValueId; 2], f64)> {
-    let sides = |value| pair(rewriter.single_use_producer(value)?, "MatMul");
-    match &*node.op {
-        "MatMul" => Some((pair(node, "MatMul")?, 1.0)),
-        "Div" => Some((sides(node.input(0)?)?, rewriter.scalar(node.input(1)?)?.recip())),
-        _ => either_order(node, "Mul", |matmul, number| {
-            Some((sides(matmul)?, rewriter.scalar(number)?))
-        }),
-    }
+/// The `[batch, kv_heads, 1, tokens, head_dim]` whose heads `value` has several times each, and how often.
+fn unrepeated(rewriter: &Rewriter, value: ValueId) -> Option<(ValueId, usize)> {
+    let copies = rewriter.made_by(value, "Reshape")?.input(0)?;
+    let repeat = rewriter.producer(copies).filter(|node| matches!(&*node.op, "Expand" | "Tile"))?;
+    let source = repeat.input(0)?;
+    let [batch, kv_heads, group, tokens, head_dim] = rewriter.shape(copies)? else { return None };
+    let (one, heads) = (1usize.into(), kv_heads.clone() * group.clone());
+    let fits = rewriter.shape(source)?.iter().eq([batch, kv_heads, &one, tokens, head_dim])
+        && rewriter.shape(value)?.iter().eq([batch, &heads, tokens, head_dim]);
+    fits.then_some((source, group.fixed().filter(|&group| group > 0)?))
 }

@@ -31,7 +31,7 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Option<Node> {
 
 fn with_norm(rewriter: &Rewriter, norm: &Node) -> Option<Node> {
     let (input, factors) = (norm.input(0)?, &norm.inputs[1..]);
-    let simple = matches!(norm.int("axis").ok()?, None | Some(-1))
+    let simple = super::layer_norm::is_last(rewriter, input, norm.int("axis").ok()?.unwrap_or(-1))
         && matches!(factors, [Some(_)] | [Some(_), _])
         && factors.iter().flatten().all(|&factor| rewriter.vector(factor).is_some());
     let activated =

@@ -49,6 +49,7 @@ pub(super) fn evaluate(
     }
     let compute = || {
         let results = run.node(node, inputs.collect())?;
+        run.delayed.flush()?;
         let small = results.iter().all(|value| value.shape().iter().product::<usize>() <= most);
         small.then(|| results.iter().map(|value| run.array(value)).collect()).transpose()
     };

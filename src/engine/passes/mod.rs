@@ -6,13 +6,19 @@ mod attention;
 mod batch_norm;
 mod epilogues;
 mod fold;
+mod gates;
 mod gelu;
 mod layer_norm;
+mod linear;
 mod lower;
 mod precision;
 mod prune;
 mod rewrite;
+mod rope;
+mod scales;
 mod schedule;
+mod scores;
+mod siblings;
 mod simplify;
 mod swish;
 #[cfg(test)]
@@ -26,32 +32,49 @@ pub(super) use schedule::schedule;
 pub(super) use types::{infer_types, refusals};
 pub(super) use weights::{Role, roles};
 
-use super::model::Model;
+use rewrite::{Rewriter, Rule};
+
+use super::model::{Model, Node};
 use crate::{Context, Result};
 
 /// Rewrites a typed model into one that runs faster and gives the same results.
 pub(super) fn optimise(model: &mut Model, context: &Context) -> Result<()> {
     lower::lower(model)?;
-    tidy(model, context)?;
-    let rules = [
-        layer_norm::recognise,
-        gelu::recognise,
-        swish::recognise,
-        attention::recognise,
-        batch_norm::fold,
-        epilogues::fuse,
-    ];
-    for rule in rules {
-        rewrite::rewrite(model, rule);
-        prune::prune(model);
-    }
+    let spare_elements = &mut fold::allowance(model);
+    tidy(model, context, spare_elements)?;
+    apply(model, &[layer_norm::recognise, gelu::recognise, swish::recognise, rope::recognise]);
+    tidy(model, context, spare_elements)?;
+    apply(
+        model,
+        &[
+            attention::recognise,
+            batch_norm::fold,
+            fuse_into_linear,
+            gates::fuse,
+            layer_norm::absorb_sum,
+        ],
+    );
+    rewrite::rewrite_graphs(model, &siblings::merge);
+    tidy(model, context, spare_elements)?;
     weights::lay_out(model);
     Ok(())
 }
 
+fn apply(model: &mut Model, rules: &[Rule]) {
+    for &rule in rules {
+        rewrite::rewrite(model, rule);
+        prune::prune(model);
+    }
+}
+
+/// A scale may come between a bias and a residual, so one walk sees to both.
+fn fuse_into_linear(rewriter: &mut Rewriter, node: &Node) -> Option<Node> {
+    scales::fold(rewriter, node).or_else(|| epilogues::fuse(rewriter, node))
+}
+
 /// Brings a model into the form that the rules look for, and infers its shapes.
-fn tidy(model: &mut Model, context: &Context) -> Result<()> {
-    simplify::simplify(model, context)?;
+fn tidy(model: &mut Model, context: &Context, spare_elements: &mut usize) -> Result<()> {
+    simplify::simplify(model, context, spare_elements)?;
     rewrite::rewrite(model, views::merge);
-    simplify::simplify(model, context)
+    simplify::simplify(model, context, spare_elements)
 }

@@ -1,8 +1,9 @@
 //! Pattern rewriting: a rule looks back from each node at the producers of its inputs, and may
 //! replace it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use super::linear::Linear;
 use super::types::type_node;
 use crate::engine::array::Array;
 use crate::engine::model::{Attribute, Graph, Model, Node, ValueId, ValueInfo};
@@ -25,6 +26,7 @@ pub(super) struct Rewriter<'a> {
     /// That of the current node, which those that a rule inserts are named after.
     name: String,
     keeps_any: bool,
+    joints: HashMap<Vec<(ValueId, Option<ValueId>, bool)>, Linear>,
 }
 
 /// Returns a node to stand in this one's place. The nodes that it makes needless are pruned later,
@@ -41,12 +43,19 @@ pub(super) fn count_readers(model: &Model) -> Vec<u32> {
 
 /// Applies `rule` to each node that has one output, in subgraphs too.
 pub(super) fn rewrite(model: &mut Model, rule: Rule) {
+    rewrite_graphs(model, &|rewriter, nodes| {
+        nodes.into_iter().for_each(|node| rewriter.offer(node, rule))
+    });
+}
+
+/// Hands `pass` the nodes of each graph, which has to [`push`](Rewriter::push) those that stay.
+pub(super) fn rewrite_graphs(model: &mut Model, pass: &dyn Fn(&mut Rewriter, Vec<Node>)) {
     let (readers, mut graph) = (count_readers(model), std::mem::take(&mut model.graph));
     let mut keeps_any = false;
     graph.for_each_node(&mut |node| keeps_any |= node.is_kept_f32());
-    let (producers, name) = (Vec::new(), String::new());
-    Rewriter { model, nodes: Vec::new(), producers, readers, name, keeps_any }
-        .rewrite(&mut graph, rule);
+    let (producers, name, joints) = (Vec::new(), String::new(), HashMap::new());
+    Rewriter { model, nodes: Vec::new(), producers, readers, name, keeps_any, joints }
+        .graph(&mut graph, pass);
     model.graph = graph;
 }
 
@@ -90,28 +99,41 @@ pub(super) struct Product {
 }
 
 impl Rewriter<'_> {
-    fn rewrite(&mut self, graph: &mut Graph, rule: Rule) {
-        let outer = std::mem::take(&mut self.nodes);
-        for mut node in std::mem::take(&mut graph.nodes) {
-            node.subgraphs_mut().for_each(|inner| self.rewrite(inner, rule));
-            self.name.clone_from(&node.name);
-            let first_inserted = self.nodes.len();
-            if let Some(mut new) = (node.outputs.len() == 1).then(|| rule(self, &node)).flatten() {
-                if self.stands_for_kept_node(&new, first_inserted, &node) {
-                    self.nodes[first_inserted..]
-                        .iter_mut()
-                        .chain([&mut new])
-                        .for_each(Node::keep_f32);
-                }
-                new.schedule.operator = ops::find(&new.op);
-                node = Node { name: node.name, outputs: node.outputs, ..new };
-            }
-            self.push(node);
-        }
-        graph.nodes = std::mem::replace(&mut self.nodes, outer);
+    fn graph(&mut self, graph: &mut Graph, pass: &dyn Fn(&mut Rewriter, Vec<Node>)) {
+        graph
+            .nodes
+            .iter_mut()
+            .flat_map(Node::subgraphs_mut)
+            .for_each(|inner| self.graph(inner, pass));
+        pass(self, std::mem::take(&mut graph.nodes));
+        graph.nodes = std::mem::take(&mut self.nodes);
     }
 
-    fn push(&mut self, node: Node) {
+    fn offer(&mut self, node: Node, rule: Rule) {
+        self.name.clone_from(&node.name);
+        let first_inserted = self.nodes.len();
+        let Some(mut new) = (node.outputs.len() == 1).then(|| rule(self, &node)).flatten() else {
+            return self.push(node);
+        };
+        if self.stands_for_kept_node(&new, first_inserted, &node) {
+            self.nodes[first_inserted..].iter_mut().chain([&mut new]).for_each(Node::keep_f32);
+        }
+        self.push(Node { name: node.name, outputs: node.outputs, ..new });
+    }
+
+    /// [`Linear::joined`], once for all the layers or branches that share these weights.
+    pub fn joined(&mut self, parts: &[Linear], interleaved: bool) -> Option<Linear> {
+        let key =
+            Vec::from_iter(parts.iter().map(|part| (part.weights, part.bias, part.transposed)));
+        let known = self.joints.get(&key).map(|&joint| Linear { input: parts[0].input, ..joint });
+        let joint = known.or_else(|| Linear::joined(parts, interleaved, self.model))?;
+        self.joints.insert(key, joint);
+        parts.iter().for_each(|part| self.release(part.weights));
+        Some(joint)
+    }
+
+    pub fn push(&mut self, mut node: Node) {
+        node.schedule.operator = ops::find(&node.op);
         self.producers.resize(self.model.values.len(), None);
         self.readers.resize(self.model.values.len(), 1);
         for id in node.outputs.iter().flatten() {
@@ -122,7 +144,9 @@ impl Rewriter<'_> {
 
     /// Adds `node` before the current one, and returns its one output, which has a type and a shape.
     pub fn insert(&mut self, mut node: Node) -> Option<ValueId> {
-        node.name = format!("{}/{}", self.name, node.op);
+        if node.name.is_empty() {
+            node.name = format!("{}/{}", self.name, node.op);
+        }
         let id =
             self.model.add_value(ValueInfo { name: node.name.clone(), ..ValueInfo::default() });
         (node.outputs, node.schedule.operator) = (vec![Some(id)], ops::find(&node.op));
@@ -198,9 +222,11 @@ impl Rewriter<'_> {
         self.producer(value).filter(|_| self.readers[value.index()] == 1)
     }
 
-    /// Drops a constant whose one reader is being replaced, so that two forms of it do not pile up.
+    /// Drops a constant whose last reader is being replaced, so that two forms of it do not pile up.
     pub fn release(&mut self, value: ValueId) {
-        if self.readers.get(value.index()) == Some(&1) {
+        let Some(readers) = self.readers.get_mut(value.index()) else { return };
+        *readers = readers.saturating_sub(1);
+        if *readers == 0 {
             self.model[value].constant = None;
         }
     }

@@ -21,10 +21,15 @@ use crate::{Context, Result};
 /// Constants of up to so many elements are merged if they are equal.
 const SMALL: usize = 16;
 
-pub(super) fn simplify(model: &mut Model, context: &Context) -> Result<()> {
+/// Folding may add `spare_elements` to the constants, and takes what it does add off those.
+pub(super) fn simplify(
+    model: &mut Model,
+    context: &Context,
+    spare_elements: &mut usize,
+) -> Result<()> {
     prune(model);
     let generators = Generators::default();
-    let (readers, spare_elements) = (count_readers(model), fold::allowance(model));
+    let readers = count_readers(model);
     let mut graph = std::mem::take(&mut model.graph);
     model.infer_sources(&graph.inputs);
     let ids = Vec::from_iter((0..readers.len() as u32).map(ValueId));
@@ -32,13 +37,14 @@ pub(super) fn simplify(model: &mut Model, context: &Context) -> Result<()> {
         model,
         run: Run::new(context, &generators),
         readers,
-        spare_elements,
+        spare_elements: *spare_elements,
         aliases: ids.clone(),
         constants: HashMap::new(),
         scopes: Vec::new(),
     };
     ids.into_iter().for_each(|id| walk.merge_constant(id));
     let outcome = walk.graph(&mut graph);
+    *spare_elements = walk.spare_elements;
     model.graph = graph;
     prune(model);
     outcome

@@ -164,7 +164,7 @@ impl Size {
     }
 
     /// Those that this is the broadcast of, or else itself.
-    fn members(&self) -> &[Self] {
+    pub fn members(&self) -> &[Self] {
         match self.symbol() {
             Some(Symbol::Broadcast(sizes)) => sizes,
             _ => std::slice::from_ref(self),

@@ -4,7 +4,7 @@ use super::coopmat_tile::CoopmatTile;
 use super::lengths::DeviceLengths;
 use super::problem::{Problem, Sizes, strides};
 use super::split::SplitKv;
-use super::{NAME, NanRows};
+use super::{MaskExtents, NAME, NanRows};
 use crate::Result;
 use crate::ops::gemm::{MATRIX_UNIT_SPEEDUP, matrix_units};
 use crate::ops::tuning::{Candidate, Name};
@@ -95,7 +95,7 @@ impl Kernel {
     }
 
     /// The result, as `[batch, heads, q_len, v_head_dim]`.
-    pub fn run(self, problem: &Problem) -> Result<Tensor> {
+    pub fn run(self, problem: &Problem, extents: &MaskExtents) -> Result<Tensor> {
         let Sizes { dtype, batch, heads, q_len, v_head_dim, .. } = problem.sizes;
         let (context, sizes) = (problem.context(), &problem.sizes);
         let order = if problem.tokens_first { [0, 2, 1, 3] } else { [0, 1, 2, 3] };
@@ -106,7 +106,7 @@ impl Kernel {
         {
             for start in (0..v_head_dim).step_by(tile.v_columns) {
                 let columns = start..v_head_dim.min(start + tile.v_columns);
-                let part = self.run(&problem.with_value_columns(columns.clone())?)?;
+                let part = self.run(&problem.with_value_columns(columns.clone())?, extents)?;
                 target.slice(3, columns)?.copy_from(&part)?;
             }
             return Ok(target);
@@ -117,8 +117,10 @@ impl Kernel {
         let split = SplitKv::plan(problem, self, blocks * all_heads);
         let resolve = |lengths: &DeviceLengths| lengths.resolve(problem, split);
         let lengths = problem.device_lengths.as_ref().map(resolve).transpose()?;
-        let launch =
-            |result| self.launch(problem, [blocks, all_heads], split, lengths.as_ref(), result);
+        let mask = problem.mask.as_ref().filter(|_| self.skips_tiles(sizes));
+        let extents = mask.map(|mask| extents.of(problem, mask)).transpose()?;
+        let bounds = lengths.as_ref().or(extents.as_ref());
+        let launch = |result| self.launch(problem, [blocks, all_heads], split, bounds, result);
         if split.splits == 1 {
             launch(&target)?;
         } else {
@@ -129,12 +131,17 @@ impl Kernel {
         Ok(target)
     }
 
+    fn skips_tiles(self, sizes: &Sizes) -> bool {
+        sizes.mask_extents && matches!(self, Self::Coopmat { .. })
+    }
+
+    /// `bounds` are the lengths on the device, or the mask's extents.
     fn launch(
         self,
         problem: &Problem,
         [blocks, all_heads]: [usize; 2],
         SplitKv { splits, keys_per_split }: SplitKv,
-        device_lengths: Option<&Tensor>,
+        bounds: Option<&Tensor>,
         result: &Tensor,
     ) -> Result<()> {
         let (Problem { qkv: [q, k, v], mask, sizes, causal_offset, scale, .. }, context) =
@@ -160,14 +167,15 @@ impl Kernel {
                     guards_nan: problem.nan_rows == NanRows::Zero,
                     causal: sizes.causal,
                     split_kv: splits > 1,
-                    lengths_on_device: device_lengths.is_some(),
+                    lengths_on_device: sizes.lengths_on_device,
+                    mask_extents: self.skips_tiles(sizes),
                     gqa_group: sizes.gqa_group as u32,
                     packed_heads: sizes.packed_heads() as u32,
                     q: q.input(),
                     k: k.input(),
                     v: v.input(),
                     mask: mask.as_ref().map_or(Arg::Unused, Tensor::input),
-                    device_lengths: device_lengths.map_or(Arg::Unused, Tensor::input),
+                    bounds: bounds.map_or(Arg::Unused, Tensor::input),
                     result: result.output(),
                     heads: sizes.heads as u32,
                     q_len: sizes.q_len as u32,

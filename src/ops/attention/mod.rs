@@ -2,14 +2,17 @@
 //!
 //! `problem.rs` checks the arguments, and `kernel.rs` chooses among the decode kernel, the one on
 //! cooperative matrices and the tiled one. `split.rs` spreads a long KV cache over the device, and
-//! `lengths.rs` reads its length there. shaders/ops/attention/attention.glsl has the method.
+//! `lengths.rs` reads its length there. `extents.rs` finds the tiles that a mask hides.
+//! shaders/ops/attention/attention.glsl has the method.
 
 mod coopmat_tile;
+mod extents;
 mod kernel;
 mod lengths;
 mod problem;
 mod split;
 
+pub(crate) use extents::MaskExtents;
 use kernel::Kernel;
 use problem::Problem;
 
@@ -28,6 +31,7 @@ pub struct AttentionOptions<'a> {
     kv_len: Option<&'a Tensor>,
     scale: Option<f32>,
     nan_rows: NanRows,
+    extents: Option<&'a MaskExtents>,
 }
 
 /// What becomes of the rows of weights that a plain softmax would fill with NaN.
@@ -118,6 +122,18 @@ impl<'a> AttentionOptions<'a> {
     pub(crate) fn nan_rows(self, nan_rows: NanRows) -> Self {
         Self { nan_rows, ..self }
     }
+
+    /// Where to keep what is found out about the mask, for later calls with the same one.
+    #[cfg(feature = "engine")]
+    pub(crate) fn extents(self, extents: &'a MaskExtents) -> Self {
+        Self { extents: Some(extents), ..self }
+    }
+
+    /// Whether [`Tensor::attention`] takes these queries, keys and values.
+    #[cfg(feature = "engine")]
+    pub(crate) fn fit(&self, qkv: [&Tensor; 3]) -> bool {
+        problem::check(qkv, self).is_ok()
+    }
 }
 
 /// Attention.
@@ -154,7 +170,9 @@ impl Tensor {
             return Tensor::zeros(self.context(), shape, self.dtype());
         }
         let problem = Problem::new([self, keys, values], &options)?;
-        let run = |kernel: Kernel| kernel.run(&problem)?.view(&shape);
+        let own = MaskExtents::default();
+        let run =
+            |kernel: Kernel| kernel.run(&problem, options.extents.unwrap_or(&own))?.view(&shape);
         let (key, default) = (|| problem.sizes.name(), Kernel::choose(&problem));
         run_best(self.context(), key, default, || Kernel::candidates(&problem), run)
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::lengths::DeviceLengths;
-use super::{AttentionOptions, Causal, NAME, NanRows};
+use super::{AttentionOptions, Causal, NAME, NanRows, extents};
 use crate::ops::tuning::Name;
 use crate::ops::{check_alike, check_float};
 use crate::runtime::Context;
@@ -92,6 +92,8 @@ pub(super) struct Sizes {
     pub lengths_on_device: bool,
     /// Whether there is a mask, and all the rows of a workgroup have the same one, as with padding.
     pub key_padding_mask: bool,
+    /// Whether the kernel on matrix units goes by the mask's extents.
+    pub mask_extents: bool,
 }
 
 impl Sizes {
@@ -110,6 +112,7 @@ impl Sizes {
             causal,
             lengths_on_device,
             key_padding_mask,
+            mask_extents,
         } = *self;
         Name::new(NAME)
             .with("dtype", dtype)
@@ -123,6 +126,7 @@ impl Sizes {
             .with("causal", causal)
             .with("lengths_on_device", lengths_on_device)
             .with("key_padding_mask", key_padding_mask)
+            .with("mask_extents", mask_extents)
     }
 
     /// The heads that become consecutive rows, so that those in one workgroup share their loads.
@@ -224,12 +228,14 @@ impl Problem {
             causal: causal_offset < kv_len as isize - 1,
             lengths_on_device: device_lengths.is_some(),
             key_padding_mask: false,
+            mask_extents: false,
         };
         let mask = options.mask.map(|mask| with_four_axes(mask, batch)).transpose()?;
         sizes.key_padding_mask =
             mask.as_ref().map(strides).is_some_and(|[_, by_head, by_query]| {
                 !sizes.causal && by_query == 0 && (by_head == 0 || sizes.packed_heads() == 1)
             });
+        sizes.mask_extents = mask.as_ref().is_some_and(|mask| extents::pay(&sizes, mask));
         Ok(Self {
             qkv: [by_rows(q)?, by_rows(k)?, by_rows(v)?],
             mask,

@@ -47,6 +47,18 @@ pub(super) struct State {
     barriers: Barriers,
 }
 
+/// Pipelines that were still compiling when they were needed.
+#[cfg(feature = "engine")]
+#[derive(Default)]
+pub(crate) struct PipelineSet(Vec<crate::runtime::kernel::PipelineRef>);
+
+#[cfg(feature = "engine")]
+impl PipelineSet {
+    pub fn wait(self) -> Result<()> {
+        self.0.iter().map(|pipeline| pipeline.wait().map(drop)).fold(Ok(()), Result::and)
+    }
+}
+
 /// Ends a capture when it is dropped, in a panic too.
 pub(super) struct Open(Rc<Capture>);
 
@@ -106,6 +118,23 @@ impl Capture {
     pub fn dry_run<T>(context: &Context, body: impl FnOnce() -> Result<T>) -> Result<T> {
         let _open = Open::begin(context)?;
         body()
+    }
+
+    /// The same, and adds the pipelines that it needs to `pipelines`, also if it fails on its way.
+    #[cfg(feature = "engine")]
+    pub fn compile_only<T>(
+        context: &Context,
+        pipelines: &mut PipelineSet,
+        body: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let (open, outcome) = (Open::begin(context)?, body());
+        let state = open.0.state.borrow();
+        for pipeline in state.nodes.iter().filter_map(|node| node.command.pipeline()) {
+            if pipeline.is_compiling() && !pipelines.0.iter().any(|known| known.is(pipeline)) {
+                pipelines.0.push(pipeline.clone());
+            }
+        }
+        outcome
     }
 
     /// Whether `span` is all of an allocation that was made in this capture.

@@ -11,6 +11,8 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use capture::Capture;
+#[cfg(feature = "engine")]
+pub(crate) use capture::PipelineSet;
 use executable::Executable;
 use parking_lot::Mutex;
 pub(crate) use rebinding::REPLAY_WITH;

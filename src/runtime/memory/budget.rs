@@ -28,7 +28,7 @@ impl Budget {
         self.limit
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "engine"))]
     pub fn in_use(&self) -> u64 {
         self.in_use.load(Relaxed)
     }

@@ -47,8 +47,11 @@ pub(crate) struct Storage {
     home: usize,
     /// Where the owner's bytes start: after the guard bytes, if there are any.
     start: u64,
+    /// How many were asked for. Foreign memory has none to spare.
+    #[cfg_attr(not(feature = "engine"), expect(dead_code))]
+    bytes: u64,
     /// Its budget is refunded when this is dropped.
-    _charge: Option<Charge>,
+    charge: Option<Charge>,
 }
 
 impl Storage {
@@ -96,7 +99,7 @@ impl Storage {
             charge = Charge::new(bytes, block_size(bytes))?;
         }
         let block = Some(core.memory.take(core, core.stream(home), bytes, kind, patient)?);
-        Ok(Arc::new(Self { context, block, home, start, _charge: charge }))
+        Ok(Arc::new(Self { context, block, home, start, bytes: bytes - 2 * start, charge }))
     }
 
     /// Someone else's buffer, from byte `start`.
@@ -113,8 +116,21 @@ impl Storage {
             block: Some(Box::new(block)),
             home: 0,
             start,
-            _charge: None,
+            bytes: 0,
+            charge: None,
         })
+    }
+
+    /// The bytes that the owner may use.
+    #[cfg(feature = "engine")]
+    pub fn capacity(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Counts against no budget from now on.
+    #[cfg(feature = "engine")]
+    pub fn leave_budget(&mut self) {
+        self.charge = None;
     }
 
     pub fn is_foreign(&self) -> bool {

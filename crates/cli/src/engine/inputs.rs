@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use vkiln::engine::{Dim, Engine, Port};
+use vkiln::engine::{Engine, Inputs, Port};
 use vkiln::{DType, Generator, Tensor};
 
 use crate::failure::{Failure, Result};
@@ -12,10 +12,10 @@ use crate::npy;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// An input's data. One that is not given is random: floats from 0 to 1, integers 0 or 1
+    /// An input's data. One that is not given is random: floats from 0 to 1, integers 0 or 1, an attention mask 1
     #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = parse_file)]
     files: Vec<String>,
-    /// A random input's shape. Otherwise a dynamic axis is as in the other inputs, or 1
+    /// A random input's shape. Otherwise a dynamic axis follows from the other inputs, or is 1
     #[arg(long = "shape", value_name = "NAME=1x3x224x224", value_parser = parse_shape)]
     shapes: Vec<(String, Vec<usize>)>,
 }
@@ -79,27 +79,37 @@ impl Options {
             }
         }
 
-        let mut sizes = HashMap::new();
-        for (port, shape) in ports.iter().zip(&shapes) {
-            let axes = port.shape().into_iter().flatten().zip(shape.iter().flatten());
-            sizes.extend(axes.filter(|axis| *axis.0 != Dim::Dynamic(String::new())));
-        }
-        let size = |dim: &Dim| match dim {
-            Dim::Fixed(size) => *size,
-            _ => sizes.get(dim).map_or(1, |&&size| size),
-        };
+        let given = ports
+            .iter()
+            .zip(&shapes)
+            .filter_map(|(port, shape)| Some((port.name(), shape.as_deref()?)));
+        let shapes = engine.input_shapes(&Vec::from_iter(given));
+        let shapes =
+            shapes.map_err(|error| Failure::Failed(format!("{error}: give --input or --shape")))?;
         let generator = Generator::new(engine.context(), 0)?;
-        let complete = |((port, tensor), shape): ((&Port, Option<Tensor>), &Option<Vec<usize>>)| {
-            let name = port.name();
-            let shape = shape.clone().or_else(|| Some(port.shape()?.iter().map(size).collect()));
-            let open = || format!("the input {name:?} has no stated rank: give --input or --shape");
-            let shape = shape.ok_or_else(|| Failure::Failed(open()))?;
+        let complete = |((port, tensor), shape): ((&Port, Option<Tensor>), &Vec<usize>)| {
             tensor
-                .map_or_else(|| random(engine, &generator, &shape, port.dtype()), Ok)
-                .map_err(|error| Failure::Failed(format!("the input {name:?}: {error}")))
+                .map_or_else(|| random(engine, &generator, shape, port), Ok)
+                .map_err(|error| Failure::Failed(format!("the input {:?}: {error}", port.name())))
         };
         ports.iter().zip(tensors).zip(&shapes).map(complete).collect()
     }
+}
+
+/// The `tensors` as inputs, with those that steer the run on the host.
+pub fn with_host_values(engine: &Engine, tensors: &[Tensor]) -> vkiln::Result<Inputs> {
+    let mut inputs = Inputs::new();
+    for (port, tensor) in engine.inputs().iter().zip(tensors) {
+        let (name, shape) = (port.name(), tensor.shape());
+        match port.dtype() {
+            DType::Bool if port.steers() => inputs.host(name, &tensor.to_vec::<bool>()?, shape)?,
+            DType::I64 if port.steers() => inputs.host(name, &tensor.to_vec::<i64>()?, shape)?,
+            DType::I32 if port.steers() => inputs.host(name, &tensor.to_vec::<i32>()?, shape)?,
+            DType::F32 if port.steers() => inputs.host(name, &tensor.to_vec::<f32>()?, shape)?,
+            _ => inputs.tensor(name, tensor),
+        };
+    }
+    Ok(inputs)
 }
 
 /// Integers are mostly indices, masks and lengths, so 0 and 1 are the likeliest to be valid.
@@ -107,11 +117,12 @@ fn random(
     engine: &Engine,
     generator: &Generator,
     shape: &[usize],
-    dtype: DType,
+    port: &Port,
 ) -> vkiln::Result<Tensor> {
-    if dtype.is_float() {
+    let (dtype, is_mask) = (port.dtype(), port.name().contains("attention_mask"));
+    if dtype.is_float() && !is_mask {
         generator.uniform(shape, dtype)
-    } else if shape.iter().all(|&size| size == 1) {
+    } else if is_mask || shape.iter().all(|&size| size == 1) {
         Tensor::full(engine.context(), shape, true)?.cast(dtype)
     } else {
         generator.bernoulli(shape, 0.5)?.cast(dtype)

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use vkiln::engine::{Engine, ExecutionContext, Outputs, Port};
+use vkiln::engine::{Engine, ExecutionContext, Inputs, Outputs, Port};
 use vkiln::{Context, Tensor};
 
 use super::{inputs, names, precision, start_of_plan, tune};
@@ -41,8 +41,6 @@ pub struct Arguments {
     profiling: profiling::Options,
 }
 
-type Inputs<'a> = [(&'a str, &'a Tensor)];
-
 /// The file in `folder` for each of a model's outputs.
 fn output_paths(folder: &Path, outputs: &[Port]) -> Vec<PathBuf> {
     let stems = names::file_stems(&Vec::from_iter(outputs.iter().map(Port::name)));
@@ -74,16 +72,19 @@ pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
             return Err(Failure::Usage("--compare needs the ONNX model, and not a plan".into()));
         }
     }
+    // There is just one set of shapes.
+    engine.prepare(&[])?;
     let tensors = arguments.inputs.tensors(&engine)?;
     let inputs = Vec::from_iter(engine.inputs().iter().map(|port| port.name()).zip(&tensors));
     if arguments.tune && !tune::tune(&engine, &inputs)? {
         log::warn!("{}", tune::NOT_STORED);
     }
 
-    let mut execution = ExecutionContext::new(&engine);
+    let (mut execution, mut given) =
+        (ExecutionContext::new(&engine), inputs::with_host_values(&engine, &tensors)?);
     let comparison = arguments.compare.then(|| compare(&engine, &arguments.model, &inputs));
     let comparison = comparison.transpose()?.unwrap_or_default();
-    let outputs = once(&mut execution, &inputs).or_else(|failure| {
+    let outputs = once(&mut execution, &mut given).or_else(|failure| {
         // It is just after an overflow that the comparison is wanted.
         comparison.iter().try_for_each(print).and(Err(failure))
     })?;
@@ -99,19 +100,19 @@ pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
         lines.push(line);
     }
     lines.iter().chain(&comparison).try_for_each(print)?;
-    print_latency(&mut execution, &inputs, arguments.runs)?;
+    print_latency(&mut execution, &mut given, arguments.runs)?;
     if arguments.profiling.wanted() {
         // A replayed graph would show as one operation.
         let mut execution = execution.max_graphs(0);
         let (_, profile) =
-            arguments.profiling.measure(&context, || once(&mut execution, &inputs))?;
+            arguments.profiling.measure(&context, || once(&mut execution, &mut given))?;
         arguments.profiling.report(&arguments.model.display().to_string(), profile)?;
     }
     Ok(())
 }
 
 /// The lines that say how far `engine` is from its `model` in `f32`.
-fn compare(engine: &Engine, model: &Path, inputs: &Inputs) -> Result<Vec<String>> {
+fn compare(engine: &Engine, model: &Path, inputs: &[(&str, &Tensor)]) -> Result<Vec<String>> {
     let reference = Engine::builder().context(engine.context()).build_file(model)?;
     let comparison = engine.compare(&reference, inputs)?;
     let errors = comparison.outputs.iter();
@@ -128,16 +129,16 @@ fn describe(mode: &str, (name, tensor): (&str, &Tensor)) -> String {
 }
 
 /// Runs the model to its end.
-fn once(execution: &mut ExecutionContext<&Engine>, inputs: &Inputs) -> Result<Outputs> {
+fn once(execution: &mut ExecutionContext<&Engine>, inputs: &mut Inputs) -> Result<Outputs> {
     let stream = execution.engine().context().current_stream();
-    let outputs = execution.enqueue(&stream, inputs)?;
+    let outputs = execution.run(&stream, inputs)?;
     stream.synchronize()?;
     Ok(outputs)
 }
 
 fn print_latency(
     execution: &mut ExecutionContext<&Engine>,
-    inputs: &Inputs,
+    inputs: &mut Inputs,
     runs: Option<NonZeroUsize>,
 ) -> Result<()> {
     // This run captures the graph that the timed ones replay.

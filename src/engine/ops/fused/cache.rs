@@ -68,9 +68,13 @@ pub(super) fn write(call: &Call) -> Result<Outputs> {
     }
     let (starts, dtype) = (by_sequence(call, 2, batch)?, call.result_type()?);
     let (past, new) = (call.tensor(0)?.cast(dtype)?, call.tensor(1)?.cast(dtype)?);
-    let present = match grows {
-        true => Tensor::concat(&[past, new.clone()], TOKEN_AXIS as isize)?,
-        false => past.duplicate()?,
+    let state = node.input(0).filter(|&id| grows && call.run.is_cache(id, Some(dtype)));
+    let appended = state.map(|id| call.run.appended(id, &new, TOKEN_AXIS as i64, false));
+    call.run.delayed.flush()?;
+    let present = match appended.transpose()?.flatten() {
+        Some(appended) => appended,
+        None if grows => Tensor::concat(&[past, new.clone()], TOKEN_AXIS as isize)?,
+        None => past.duplicate()?,
     };
     present.slice_assign(TOKEN_AXIS as isize, &starts, &new)?;
     one(present)

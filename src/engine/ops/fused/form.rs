@@ -3,8 +3,8 @@
 //! A later release may put more into a plan. Leaving that out would give wrong results, so it is refused.
 
 use super::{
-    ACTIVATION, ATTENTION, CACHE_ATTENTION, CACHE_WRITE, CONV, MATMUL, MATMUL_NORM, NAN_GUARD,
-    OPSET, PARAMETERS, RESIDUAL, SCALE, gemm,
+    ACTIVATION, ADD_NORM, ATTENTION, CACHE_ATTENTION, CACHE_WRITE, CONV, GATED, GROUP, MATMUL,
+    MATMUL_NORM, NAN_GUARD, OPSET, PARAMETERS, RESIDUAL, ROTATE, SCALE, SIBLINGS, gemm,
 };
 use crate::Result;
 use crate::engine::model::{KEEP_F32, Model, Node};
@@ -15,14 +15,17 @@ pub(crate) const CONV_ATTRIBUTES: [&str; 6] =
 
 pub(super) fn check(node: &Node, _: &Model) -> Result<()> {
     let (needed, most, own): (&[usize], usize, &[&str]) = match &*node.op {
-        ATTENTION => (&[0, 1, 2], 6, &["scale", "axis", "flattens", NAN_GUARD]),
+        ATTENTION => (&[0, 1, 2], 6, &["scale", "axis", "flattens", NAN_GUARD, GROUP]),
+        ROTATE => (&[0, 1, 2], 3, &["rotary_dim", "interleaved"]),
+        ADD_NORM => (&[0, 1, RESIDUAL], RESIDUAL + 1, &["epsilon", "rms"]),
+        MATMUL if node.flag(GATED, false)? => (&[0, 1], RESIDUAL + 1, &["transB", GATED]),
         CACHE_WRITE => (&[0, 1, 2, 3], 4, &["window"]),
         CACHE_ATTENTION => {
             (&[0, 1, 2, 3, 4], 6, &["heads", "causal", "scale", "softcap", "window"])
         }
         CONV => (&[0, 1], RESIDUAL + 1, &CONV_ATTRIBUTES),
         MATMUL_NORM => (&[0, 1, SCALE], SCALE + 2, &["transB", "epsilon"]),
-        _ => (&[0, 1], RESIDUAL + 1, &["transB"]),
+        _ => (&[0, 1], RESIDUAL + 1, &["transB", SIBLINGS]),
     };
     let is_known = |name: &str| {
         own.contains(&name)
@@ -43,6 +46,9 @@ pub(super) fn check(node: &Node, _: &Model) -> Result<()> {
     }
     if let Some(input) = needed.iter().find(|&&input| node.input(input).is_none()) {
         return Err(node.invalid(format!("input {input} is missing")));
+    }
+    if node.attributes.contains_key(GATED) && node.input(RESIDUAL).is_some() {
+        return newer("a gate and a residual".into());
     }
     gemm::activation(node).map(drop)
 }

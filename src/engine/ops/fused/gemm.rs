@@ -1,12 +1,13 @@
 //! Matmul and convolution with an epilogue.
 
-use super::{ACTIVATION, BIAS, PARAMETERS, RESIDUAL, SCALE};
+use super::{ACTIVATION, BIAS, GATED, PARAMETERS, RESIDUAL, SCALE};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
 use crate::engine::ops::nn::{convolve, norm_options, trailing_norm};
 use crate::engine::value::Value;
 use crate::tensor::DType::{self, F32};
-use crate::{Activation, Epilogue, Error, Expr, Result, Tensor};
+use crate::tensor::{Dims, broadcast_shapes};
+use crate::{Activation, Epilogue, Error, PackedWeights, Result, Tensor};
 
 pub(super) fn activation(node: &Node) -> Result<Option<Activation>> {
     let Some(name) = node.text(ACTIVATION)? else { return Ok(None) };
@@ -24,27 +25,13 @@ pub(super) fn activation(node: &Node) -> Result<Option<Activation>> {
     }))
 }
 
-fn activate(x: Expr, activation: Activation) -> Expr {
-    match activation {
-        Activation::Relu => x.relu(),
-        Activation::LeakyRelu(slope) => x.leaky_relu(slope),
-        Activation::Clamp(low, high) => x.maximum(low).minimum(high),
-        Activation::Gelu => x.gelu(),
-        Activation::GeluTanh => x.gelu_tanh(),
-        Activation::Silu => x.silu(),
-        Activation::Sigmoid => x.sigmoid(),
-        Activation::Tanh => x.tanh(),
-        Activation::HardSwish => x.hard_swish(),
-    }
-}
-
 /// The epilogue as a pass of its own over `f32` sums, which copes with addends that widen the result.
 fn apart(call: &Call, sums: &Tensor, addends: &[usize], output: DType) -> Result<Tensor> {
     let mut sum = sums.expr();
     for &addend in addends.iter().filter(|&&addend| call.has(addend)) {
         sum = sum.add(call.expr(addend)?.cast(F32));
     }
-    activation(call.node)?.into_iter().fold(sum, activate).cast(output).eval()
+    Epilogue::new().activation(activation(call.node)?).activated(sum).cast(output).eval()
 }
 
 fn with_epilogue<T>(
@@ -57,33 +44,68 @@ fn with_epilogue<T>(
     body(epilogue.activation(activation(call.node)?).output(output))
 }
 
+/// Whether the bias has a value for each column, and the residual does not widen the result.
+fn has_plain_addends(call: &Call) -> Result<bool> {
+    let (a, transposed) = (call.shape(0)?, call.node.flag("transB", false)?);
+    // With a vector on the right the result has no columns for a bias.
+    let (Some((batch, sides)), Some((_, rows))) =
+        (call.shape(1)?.split_last_chunk::<2>(), a.split_last())
+    else {
+        return Ok(false);
+    };
+    let (outer, rows) = rows.split_at(rows.len().saturating_sub(1));
+    let (Some(mut shape), columns) =
+        (broadcast_shapes(outer, batch), sides[usize::from(!transposed)])
+    else {
+        return Ok(false);
+    };
+    shape.extend(rows.iter().copied().chain([columns]));
+    let keeps =
+        |residual| broadcast_shapes(residual, &shape).is_some_and(|both: Dims| both == shape);
+    Ok((!call.has(BIAS) || call.shape(BIAS)? == [columns])
+        && (!call.has(RESIDUAL) || keeps(call.shape(RESIDUAL)?)))
+}
+
 fn fused_matmul(call: &Call, a: &Tensor, output: DType) -> Result<Tensor> {
     let transposed = call.node.flag("transB", false)?;
-    let fused = || with_epilogue(call, output, |epilogue| call.matmul(a, transposed, epilogue));
-    // With a vector on the right the result has no columns for a bias.
-    match (call.shape(1)?.len() > 1).then(fused) {
-        None | Some(Err(Error::InvalidArgument { .. })) => {
-            let sums = call.matmul(a, transposed, Epilogue::new().output(F32))?;
-            apart(call, &sums, &[BIAS, RESIDUAL], output)
-        }
-        Some(result) => result,
+    if has_plain_addends(call)? {
+        return with_epilogue(call, output, |epilogue| call.matmul(a, transposed, epilogue));
     }
+    apart(
+        call,
+        &call.matmul(a, transposed, Epilogue::new().output(F32))?,
+        &[BIAS, RESIDUAL],
+        output,
+    )
 }
 
 pub(super) fn matmul(call: &Call) -> Result<Outputs> {
-    one(fused_matmul(call, &call.tensor(0)?, call.result_type()?)?)
+    let (a, output) = (call.tensor(0)?, call.result_type()?);
+    if !call.node.flag(GATED, false)? {
+        return one(fused_matmul(call, &a, output)?);
+    }
+    one(with_epilogue(call, output, |epilogue| match call.value(1)? {
+        Value::Packed(_, weights) => a.matmul_weights_gated(weights, epilogue),
+        _ => call
+            .matmul(&a, call.node.flag("transB", false)?, epilogue.only_addends())?
+            .gated(epilogue, output),
+    })?)
 }
 
 pub(super) fn matmul_norm(call: &Call) -> Result<Outputs> {
     let (a, scale, shift) = (call.tensor(0)?, call.tensor(SCALE)?, call.optional(SCALE + 1)?);
     // What the norm reads is never rounded: it may well be too large.
-    if let Value::Packed(_, weights) = call.value(1)? {
+    let is_row = |factor: &Tensor, weights: &PackedWeights| {
+        factor.shape() == &weights.shape()[1..] && factor.dtype() == scale.dtype()
+    };
+    if let Value::Packed(_, weights) = call.value(1)?
+        && has_plain_addends(call)?
+        && shift.iter().chain([&scale]).all(|factor| is_row(factor, weights))
+    {
         let norm = norm_options(call)?.weight(&scale).bias(shift.as_ref());
-        let fused = |epilogue: Epilogue| a.matmul_weights_layer_norm(weights, epilogue, norm);
-        match with_epilogue(call, F32, fused) {
-            Err(Error::InvalidArgument { .. }) => {}
-            result => return one(result?),
-        }
+        return one(with_epilogue(call, F32, |epilogue| {
+            a.matmul_weights_layer_norm(weights, epilogue, norm)
+        })?);
     }
     let rows = fused_matmul(call, &a, F32)?;
     let axis = call.axis(-1, rows.rank())?;

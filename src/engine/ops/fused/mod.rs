@@ -1,15 +1,18 @@
 //! vkiln's own operators, which the passes make. Plans hold them, so their meanings never change.
 //!
-//! The passes do not know shapes. Where a run's shapes do not suit the fused kernel, these compute
-//! the same result step by step.
+//! The passes leave open what only a run can tell, such as whether a dynamic axis broadcasts. Where its
+//! shapes do not suit the fused kernel, these compute the same result step by step.
 
+mod add_norm;
 mod attention;
 mod cache;
 mod form;
 mod gemm;
+mod rotate;
 mod shapes;
 
 pub(crate) use form::CONV_ATTRIBUTES;
+pub(super) use rotate::rotated;
 
 use super::Operator;
 use crate::engine::shapes::rules;
@@ -24,6 +27,10 @@ pub(crate) const BIAS: usize = 2;
 pub(crate) const RESIDUAL: usize = 3;
 pub(crate) const ACTIVATION: &str = "activation";
 pub(crate) const PARAMETERS: &str = "parameters";
+/// Makes a `MATMUL`'s columns a gate and its value in turn, and the result `activation(gate) · value`.
+pub(crate) const GATED: &str = "gated";
+/// How many matmuls a `MATMUL` stands for. It changes nothing.
+pub(crate) const SIBLINGS: &str = "siblings";
 /// `MATMUL`, and then a layer norm of the last axis with `epsilon`, a scale and an optional shift.
 pub(crate) const MATMUL_NORM: &str = "vkiln.MatMulNorm";
 pub(crate) const SCALE: usize = 4;
@@ -38,6 +45,13 @@ pub(crate) const NAN_GUARD: &str = "nan_guard";
 pub(crate) const CACHE_WRITE: &str = "vkiln.CacheWrite";
 /// Attention of Q over such a cache's K and V, with each sequence's start and length, and a bias.
 pub(crate) const CACHE_ATTENTION: &str = "vkiln.CacheAttention";
+/// How often each head of its Kᵀ and V is repeated, which then have four axes.
+pub(crate) const GROUP: &str = "group";
+/// RoPE of `[batch, heads, tokens, head_dim]` by cosines and sines, with `rotary_dim` and `interleaved`.
+pub(crate) const ROTATE: &str = "vkiln.Rotate";
+/// A layer norm, or with `rms` an RMS norm, of the last axis of X + residual. The inputs are X, a scale,
+/// an optional shift and the residual.
+pub(crate) const ADD_NORM: &str = "vkiln.AddNormalization";
 
 pub(super) const TABLES: &[&[Operator]] = &[&[
     Operator::new(MATMUL, gemm::matmul).shapes(shapes::matmul).limited("", form::check),
@@ -50,4 +64,6 @@ pub(super) const TABLES: &[&[Operator]] = &[&[
     Operator::new(CACHE_ATTENTION, cache::attention)
         .shapes(rules::like_input)
         .limited("", form::check),
+    Operator::new(ROTATE, rotate::rotate).shapes(shapes::rotate).limited("", form::check),
+    Operator::new(ADD_NORM, add_norm::add_norm).shapes(shapes::add_norm).limited("", form::check),
 ]];

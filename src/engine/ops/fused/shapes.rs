@@ -1,12 +1,19 @@
 //! The shape rules of vkiln's own operators.
 
-use super::{BIAS, RESIDUAL, SCALE};
-use crate::engine::shapes::Site;
-use crate::engine::shapes::rules::{Facts, convolved, multiplied, one, operand, widened};
+use super::{BIAS, GATED, GROUP, RESIDUAL, SCALE};
+use crate::engine::shapes::rules::{
+    Facts, broadcast_shapes, convolved, multiplied, one, operand, widened,
+};
+use crate::engine::shapes::{Site, Size};
 
 pub(super) fn matmul(site: &Site) -> Facts {
     let sums = multiplied(site.shape(0)?, &operand(site, 1, "transB")?)?;
-    one(widened(site, sums, &[BIAS, RESIDUAL, SCALE, SCALE + 1])?)
+    let mut shape = widened(site, sums, &[BIAS, RESIDUAL, SCALE, SCALE + 1])?;
+    if site.flag(GATED, false)? {
+        let columns = shape.last_mut()?;
+        *columns = columns.floor_divided(&2usize.into());
+    }
+    one(shape)
 }
 
 pub(super) fn conv(site: &Site) -> Facts {
@@ -14,7 +21,23 @@ pub(super) fn conv(site: &Site) -> Facts {
 }
 
 pub(super) fn attention(site: &Site) -> Facts {
-    let side = |input| widened(site, site.shape(input)?.into(), &[input + 4]);
+    let repeated = |input| {
+        let mut shape = site.shape(input)?.to_vec();
+        if let (1.., Some(heads)) = (input, shape.iter_mut().nth_back(2)) {
+            *heads = heads.clone() * site.int(GROUP, 1)?;
+        }
+        Some(shape)
+    };
+    let side = |input| widened(site, repeated(input)?, &[input + 4]);
     let scores = widened(site, multiplied(&side(0)?, &side(1)?)?, &[3])?;
-    one(multiplied(&scores, site.shape(2)?)?)
+    one(multiplied(&scores, &repeated(2)?)?)
+}
+
+pub(super) fn rotate(site: &Site) -> Facts {
+    let rows = |input| Some([site.shape(input)?.split_last()?.1, &[Size::from(1usize)]].concat());
+    one(broadcast_shapes(&broadcast_shapes(site.shape(0)?, &rows(1)?), &rows(2)?))
+}
+
+pub(super) fn add_norm(site: &Site) -> Facts {
+    one(widened(site, site.shape(0)?.into(), &[1, 2, RESIDUAL])?)
 }

@@ -7,7 +7,9 @@ use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
 use crate::engine::ops::Type;
+use crate::engine::ops::fused::rotated;
 use crate::engine::shapes::rules;
+use crate::ops::Angles;
 use crate::tensor::DType;
 use crate::{AttentionOptions, Expr, PadMode, Result, Tensor};
 
@@ -68,10 +70,16 @@ fn attention(call: &Call) -> Result<Outputs> {
     }
     let present = |index, past| {
         let new = by_heads(call, index, "kv_num_heads")?;
-        call.optional(past)?.map_or(Ok(new.clone()), |past| Tensor::concat(&[past, new], 2))
+        let (Some(id), Some(past)) = (node.input(past), call.optional(past)?) else {
+            return Ok(new);
+        };
+        let cache =
+            if past.dtype() == new.dtype() { call.run.appended(id, &new, 2, false)? } else { None };
+        cache.map_or_else(|| Tensor::concat(&[past, new], 2), Ok)
     };
     let q = by_heads(call, 0, "q_num_heads")?;
     let (k, v) = (present(1, PAST_KEYS)?, present(2, PAST_VALUES)?);
+    call.run.delayed.flush()?;
     let [_, _, queries, width] = four(&q);
     let keys = k.shape()[2];
     // Lengths that take in all keys only move the diagonal to the end.
@@ -92,7 +100,10 @@ fn attention(call: &Call) -> Result<Outputs> {
     let sight = Sight { queries, keys, past, padded, causal: causal && !diagonal };
     let mask = sight.mask(call)?;
     let (result, scores) = if fused {
-        let options = AttentionOptions::new().scale(scale).mask(mask.as_ref());
+        let options = AttentionOptions::new()
+            .scale(scale)
+            .mask(mask.as_ref())
+            .extents(&call.run.mask_extents);
         let options = if diagonal { options.causal_offset(past as isize) } else { options };
         (q.attention(&k, &v.cast(q.dtype())?, options)?, None)
     } else {
@@ -207,7 +218,7 @@ pub(in crate::engine::ops) fn step_by_step(
 
 fn rotary_embedding(call: &Call) -> Result<Outputs> {
     let (node, input) = (call.node, by_heads(call, 0, "num_heads")?);
-    let [batch, heads, tokens, width] = four(&input);
+    let [batch, _, tokens, width] = four(&input);
     let turned = match node.int("rotary_embedding_dim")?.unwrap_or(0) {
         0 => width,
         len => size(node, "rotary_embedding_dim", len, 2)?,
@@ -221,21 +232,8 @@ fn rotary_embedding(call: &Call) -> Result<Outputs> {
         let rows = positions.as_ref().map_or(Ok(table.clone()), |at| table.gather(0, at))?;
         rows.broadcast_to([batch, tokens, half])?.unsqueeze(1)
     };
-    let (cos, sin) = (angles(1)?, angles(2)?);
-    let interleaved = node.flag("interleaved", false)?;
-    let pairs = |x: &Tensor| -> Result<_> {
-        Ok(match interleaved {
-            true => (x.slice_step(3, ..turned, 2)?, x.slice_step(3, half.min(1)..turned, 2)?),
-            false => (x.slice(3, ..half)?, x.slice(3, half..turned)?),
-        })
-    };
-    let dtype = call.result_type()?;
-    let whole = Tensor::empty(input.context(), call.shape(0)?, dtype)?;
-    let target = if whole.rank() == 4 { whole.clone() } else { split_heads(node, &whole, heads)? };
-    let ((real, imaginary), (new_real, new_imaginary)) = (pairs(&input)?, pairs(&target)?);
-    let [real, imaginary, cos, sin] = [real, imaginary, cos, sin].each_ref().map(wide);
-    (&real * &cos - &imaginary * &sin).cast(dtype).eval_into(&new_real)?;
-    (real * sin + imaginary * cos).cast(dtype).eval_into(&new_imaginary)?;
-    input.slice(3, turned..)?.expr().cast(dtype).eval_into(&target.slice(3, turned..)?)?;
-    one(whole)
+    let angles = Angles::new(angles(1)?, angles(2)?, turned, node.flag("interleaved", false)?)?;
+    let result = rotated(call, &input, angles)?;
+    call.run.delayed.flush()?;
+    one(if call.shape(0)?.len() == 4 { result } else { join_heads(&result)? })
 }

@@ -4,7 +4,7 @@ use super::flow::{Flow, inputs, outputs};
 use super::scale::Scales;
 use super::uses::{self, Use};
 use crate::engine::model::{Model, Node, ValueId};
-use crate::engine::ops::fused::{ATTENTION, MATMUL_NORM};
+use crate::engine::ops::fused::{ADD_NORM, ATTENTION, MATMUL_NORM, ROTATE};
 use crate::tensor::DType;
 
 /// A factor beyond this, either way, suggests a value that has to be brought into range.
@@ -134,8 +134,11 @@ impl<'a> Demands<'a> {
                 return if varies { Demand::Digits } else { Demand::None };
             }
             (_, Use::Attention) => return Demand::Range,
-            (MATMUL_NORM | "LayerNormalization" | "RMSNormalization", _) => return Demand::Range,
+            (ADD_NORM | MATMUL_NORM | "LayerNormalization" | "RMSNormalization", _) => {
+                return Demand::Range;
+            }
             ("Softmax", _) => return Demand::Digits,
+            (ROTATE, _) if input > 0 => Demand::Digits,
             (_, Use::Norm) if input > 0 => Demand::Range,
             ("Sin" | "Cos" | "Tan", _) => Demand::Exact,
             // Any rounding moves some values to another quantisation level, and that error grows

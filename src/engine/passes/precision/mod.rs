@@ -20,7 +20,7 @@ use scale::Scales;
 use uses::Use;
 
 use crate::engine::model::{Graph, Model, Node, Precision, ValueId};
-use crate::engine::ops::fused::{ATTENTION, CACHE_WRITE, RESIDUAL};
+use crate::engine::ops::fused::{ADD_NORM, ATTENTION, CACHE_WRITE, RESIDUAL};
 use crate::tensor::DType::{self, F32};
 
 /// A smaller table is not worth rounding.
@@ -167,10 +167,10 @@ impl Choice<'_> {
         let read = |input: usize| match usage {
             Use::Measures => None,
             // It rounds these itself, once it has applied their factors.
-            _ if multiplies && node.op == ATTENTION && input < 2 => None,
+            _ if multiplies && node.op == ATTENTION && input < 3 => None,
             _ if multiplies && uses::is_operand(node, input) => Some(self.half),
             Use::Matmul if multiplies && input <= RESIDUAL => None,
-            Use::Norm if input == 0 => None,
+            Use::Norm if input == 0 || (node.op == ADD_NORM && input == RESIDUAL) => None,
             _ if !usage.moves() || !uses::is_data(node, input) => Some(F32),
             // Its parts have to be alike.
             _ if matches!(&*node.op, "Concat" | "Pad" | CACHE_WRITE) => result,
@@ -180,7 +180,9 @@ impl Choice<'_> {
         let reads: Box<[_]> = (node.inputs.iter().enumerate())
             .map(|(input, id)| id.filter(is_f32).and_then(|_| read(input)))
             .collect();
-        let rounds = result == Some(self.half) || reads.contains(&Some(self.half));
+        let operands = (multiplies && node.op == ATTENTION).then_some(self.half);
+        let rounds =
+            result == Some(self.half) || operands.is_some() || reads.contains(&Some(self.half));
         let advice = if self.half == DType::F16 { ", or use bf16 (--bf16)" } else { "" };
         let overflow = || {
             format!(
@@ -190,6 +192,6 @@ impl Choice<'_> {
                 self.half
             )
         };
-        Precision { reads, result, overflow: rounds.then(|| overflow().into()) }
+        Precision { reads, operands, result, overflow: rounds.then(|| overflow().into()) }
     }
 }

@@ -4,7 +4,7 @@
 
 use crate::engine::model::Node;
 use crate::engine::ops::fused::{
-    ATTENTION, CACHE_ATTENTION, CACHE_WRITE, CONV, MATMUL, MATMUL_NORM,
+    ADD_NORM, ATTENTION, CACHE_ATTENTION, CACHE_WRITE, CONV, MATMUL, MATMUL_NORM, ROTATE,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,7 +48,7 @@ impl Use {
             | "InstanceNormalization"
             | "BatchNormalization"
             | "Softmax" => Self::Norm,
-            "RotaryEmbedding" => Self::Norm,
+            "RotaryEmbedding" | ROTATE | ADD_NORM => Self::Norm,
             "Pad" if has("value") && node.float("value").ok() != Some(Some(0.0)) => Self::Other,
             "Identity" | "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" | "Transpose"
             | "Expand" | "Tile" | "Concat" | "Pad" | "DepthToSpace" | "SpaceToDepth" => {

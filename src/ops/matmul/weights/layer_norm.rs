@@ -1,6 +1,6 @@
 //! A matmul by packed weights and a layer norm of its rows, fused into one kernel.
 
-use super::{Config, NAME, PackedWeights, Packing, aligned_rows, with_none};
+use super::{Config, Fusion, NAME, PackedWeights, Packing, aligned_rows, with_none};
 use crate::Result;
 use crate::ops::NormOptions;
 use crate::ops::epilogue::Epilogue;
@@ -61,7 +61,9 @@ impl Tensor {
             let Some(config) = config.filter(|_| m > 0) else { return apart() };
             let target = Tensor::allocate(NAME, context, &result, norm.output)?;
             let (finish, rows) = (epilogue.prepare(NAME, &target, n)?, aligned_rows(self, [m, k])?);
-            weights.launch(layouts, config, &rows, &target, &finish, Some(norm)).map(|()| target)
+            weights
+                .launch(layouts, config, &rows, &target, &finish, Fusion::Norm(norm))
+                .map(|()| target)
         };
         let configs = || {
             let all = Config::candidates(context, layouts, k).into_iter();

@@ -4,6 +4,8 @@
 mod blocked;
 mod config;
 mod fragment_layout;
+#[cfg(feature = "engine")]
+mod gated;
 mod layer_norm;
 
 use std::fmt;
@@ -55,6 +57,16 @@ enum Packing {
     Fragments(Arc<FragmentLayouts>),
     /// In blocks of this fragment's K and N.
     Blocked(MatrixShape),
+}
+
+/// What the kernel does after its epilogue.
+#[derive(Clone, Copy)]
+enum Fusion<'a> {
+    None,
+    Norm(RowNorm<'a>),
+    /// Activates each even column alone, and stores it times the next.
+    #[cfg_attr(not(feature = "engine"), expect(dead_code))]
+    Gate,
 }
 
 impl Packing {
@@ -175,8 +187,9 @@ impl PackedWeights {
         rows: &Tensor,
         target: &Tensor,
         finish: &Finish,
-        norm: Option<RowNorm>,
+        fusion: Fusion,
     ) -> Result<()> {
+        let norm = if let Fusion::Norm(norm) = fusion { Some(norm) } else { None };
         let norm_bias = norm.and_then(|norm| norm.bias);
         let (context, [k, n], m) = (target.context(), self.shape, rows.shape()[0]);
         let Config {
@@ -198,6 +211,7 @@ impl PackedWeights {
             bf16: self.dtype() == DType::BF16,
             output_type: type_code(target.dtype()),
             norm_type: type_code(norm.map_or(self.dtype(), |norm| norm.weight.dtype())),
+            gates: matches!(fusion, Fusion::Gate),
             normalizes: norm.is_some(),
             has_norm_bias: norm_bias.is_some(),
             fragment_m: *side as u32,
@@ -318,7 +332,7 @@ impl Tensor {
                 let run = |config: Option<Config>| {
                     let Some(config) = config else { return plain() };
                     launch(&|target, finish| {
-                        weights.launch(layouts, config, &rows, target, finish, None)
+                        weights.launch(layouts, config, &rows, target, finish, Fusion::None)
                     })
                 };
                 let all = || with_none(Config::candidates(context, layouts, k));
@@ -387,7 +401,7 @@ mod tests {
             let target = Tensor::full_as(&context, [37, 140], f32::NAN, DType::F16).unwrap();
             let finish = Epilogue::new().prepare(NAME, &target, 140).unwrap();
             let config = Config { passes_n, ..Config::sharing(2, 1, subgroups_n) };
-            weights.launch(layouts, config, &x, &target, &finish, None).unwrap();
+            weights.launch(layouts, config, &x, &target, &finish, Fusion::None).unwrap();
             let [found, expected] = [target, x.matmul(&matrix).unwrap()];
             assert_eq!(
                 found.to_vec::<half::f16>().unwrap(),

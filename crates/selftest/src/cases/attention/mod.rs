@@ -1,5 +1,6 @@
 //! Attention.
 
+mod extents;
 mod kv_cache;
 
 use vkiln::DType::{self, BF16, Bool, F16, F32, I32};
@@ -137,6 +138,7 @@ pub fn cases(table: &mut Table) {
         forms(table, dtype);
     }
     padding(table);
+    extents::cases(table);
     add(table, "bf16/70x90".into(), qkv(BF16, [1, 1], [70, 90], [16, 16]), PLAIN);
     add(table, "bf16/decode".into(), qkv(BF16, [2, 1], [1, 600], [16, 16]), PLAIN);
     for head_dims in [[16, 16], [64, 64], [128, 128], [80, 40], [256, 256]] {

@@ -110,7 +110,8 @@ fn layers_before_an_angle_a_quantiser_or_a_shape_are_f32_but_not_those_before_a_
 fn an_angle_that_a_loop_carries_is_exact_and_its_other_state_is_not() {
     let mut s = Sketch::new(17);
     let (x, rounds) = (s.input(F32, 2), s.constant(ints(&[3]).reshaped(&[]).unwrap()));
-    let [angle, state] = [(); 2].map(|()| s.layer(x));
+    // Matmuls of one input would become one.
+    let [angle, state] = [x, s.node("Neg", &[x], &[])].map(|input| s.layer(input));
     let body = s.subgraph(|s| {
         let [_, going] = [I64, DType::Bool].map(|dtype| s.input(dtype, 0));
         let [angle, state] = [(); 2].map(|()| s.input(F32, 2));

@@ -1,5 +1,10 @@
 //! Each pass alone: what it leaves, and that the results stay the same.
 
+mod blocks;
+mod random;
+mod random_nodes;
+mod transformers;
+
 use super::rewrite::{Rule, rewrite};
 use super::*;
 use crate::DType::F32;
@@ -57,7 +62,7 @@ fn constants_fold_but_broadcasts_and_copies_do_not_stay() {
     let matmul = s.node("MatMul", &[copy, turned], &[]);
     let shape = s.constant(ints(&[5000, 3]));
     let zeros = s.node("ConstantOfShape", &[shape], &[]);
-    let pass = |model: &mut Model| tidy(model, &crate::context().unwrap()).unwrap();
+    let pass = |model: &mut Model| tidy(model, &crate::context().unwrap(), &mut (1 << 22)).unwrap();
     assert_eq!(
         after(&s, &[matmul, zeros], &[noise(&[4, 2], 2)], pass),
         ["MatMul", "ConstantOfShape"]

@@ -1,0 +1,175 @@
+//! What a model does to attention's scores between their matmul and their softmax, as one scale and
+//! one mask that is added.
+
+use super::rewrite::{Rewriter, either_order, new_node, pair};
+use crate::engine::model::{Attribute, ValueId};
+use crate::engine::shapes::Size;
+use crate::tensor::DType::F32;
+
+/// The most nodes that are looked through.
+const MAX_STEPS: usize = 8;
+/// The lowest `f16`. A score that is replaced by this or less is meant to be hidden.
+const HIDING: f64 = -65504.0;
+/// Beside this or less, `f32` loses any score altogether.
+const SWAMPING: f64 = -1e30;
+
+enum Step {
+    Scale(f64),
+    Add(ValueId),
+    /// Replaces the scores by `fill` where the condition is as `when` says.
+    Hide {
+        condition: ValueId,
+        when: bool,
+        fill: f64,
+    },
+    /// Raises the scores to at least this.
+    Floor(f64),
+    /// Adds a mask for each of Swin's windows, which are the inner part of the batch. It has
+    /// `[1, windows, ..]`, and the scores `[batch × windows, ..]`.
+    AddByWindow(ValueId, Vec<usize>),
+}
+
+pub(super) struct Scores {
+    /// The queries, and the transposed keys.
+    pub sides: [ValueId; 2],
+    steps: Vec<Step>,
+}
+
+impl Scores {
+    pub fn of(rewriter: &Rewriter, value: ValueId) -> Option<Self> {
+        Self::within(rewriter, value, MAX_STEPS)
+    }
+
+    fn within(rewriter: &Rewriter, value: ValueId, steps: usize) -> Option<Self> {
+        let node = rewriter.single_use_producer(value).filter(|_| rewriter.is_float(value))?;
+        let after = |inner, step| {
+            let mut scores = Self::within(rewriter, inner, steps.checked_sub(1)?)?;
+            scores.steps.push(step);
+            Some(scores)
+        };
+        match &*node.op {
+            "MatMul" => Some(Self { sides: pair(node, "MatMul")?, steps: Vec::new() }),
+            "Cast" => after(node.input(0)?, Step::Scale(1.0)),
+            "Div" => {
+                let [inner, by] = pair(node, "Div")?;
+                after(inner, Step::Scale(rewriter.scalar_beside(by, inner)?.recip()))
+            }
+            "Mul" => either_order(node, "Mul", |inner, by| {
+                after(inner, Step::Scale(rewriter.scalar_beside(by, inner)?))
+            }),
+            "Add" => either_order(node, "Add", |inner, mask| after(inner, Step::Add(mask))),
+            "Max" => either_order(node, "Max", |inner, floor| {
+                let floor =
+                    rewriter.scalar_beside(floor, inner).filter(|&floor| floor <= SWAMPING)?;
+                after(inner, Step::Floor(floor))
+            }),
+            "Where" => [(1, 2, false), (2, 1, true)].into_iter().find_map(|(inner, fill, when)| {
+                let (condition, inner) = (node.input(0)?, node.input(inner)?);
+                let fill = rewriter
+                    .scalar_beside(node.input(fill)?, inner)
+                    .filter(|&fill| fill <= HIDING)?;
+                after(inner, Step::Hide { condition, when, fill })
+            }),
+            "Reshape" => {
+                let sum = node.input(0)?;
+                either_order(rewriter.single_use_producer(sum)?, "Add", |apart, mask| {
+                    let inner = rewriter
+                        .single_use_producer(apart)
+                        .filter(|node| node.op == "Reshape")?
+                        .input(0)?;
+                    let (whole, by_window) = (rewriter.shape(inner)?, rewriter.shape(apart)?);
+                    let sizes = rewriter
+                        .shape(mask)?
+                        .iter()
+                        .map(Size::fixed)
+                        .collect::<Option<Vec<_>>>()?;
+                    let fits = rewriter.shape(value)?.get(1..) == whole.get(1..)
+                        && rewriter.shape(sum)? == by_window
+                        && by_window.get(2..) == whole.get(1..)
+                        && (sizes.len(), whole.len()) == (5, 4)
+                        && sizes[0] == 1
+                        && by_window[1].is(sizes[1]);
+                    after(inner, fits.then_some(Step::AddByWindow(mask, sizes))?)
+                })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn scale(&self) -> f64 {
+        self.steps.iter().map(|step| if let Step::Scale(by) = step { *by } else { 1.0 }).product()
+    }
+
+    /// Inserts the nodes that compute the mask, if there is one.
+    pub fn mask(&self, rewriter: &mut Rewriter) -> Option<Option<ValueId>> {
+        let mut mask = None;
+        for step in &self.steps {
+            mask = Some(match (step, mask) {
+                (Step::Scale(1.0), _) | (Step::Scale(_), None) => continue,
+                (&Step::Scale(by), Some(mask)) => with_number(rewriter, "Mul", mask, by)?,
+                (&Step::Floor(floor), mask) => with_number(rewriter, "Max", mask?, floor)?,
+                (&Step::Add(more), mask) => sum(rewriter, mask, more)?,
+                (Step::AddByWindow(more, sizes), mask) => {
+                    let more = self.for_each_image(rewriter, *more, sizes)?;
+                    sum(rewriter, mask, more)?
+                }
+                (&Step::Hide { condition, when, fill }, mask) => {
+                    // Adding it has to leave nothing of the score either.
+                    let fill = rewriter
+                        .number(F32, if fill > SWAMPING { f32::MIN.into() } else { fill })?;
+                    let kept = match mask {
+                        Some(mask) => widened(rewriter, mask)?,
+                        None => rewriter.number(F32, 0.0)?,
+                    };
+                    let [on_true, on_false] = if when { [fill, kept] } else { [kept, fill] };
+                    rewriter.apply("Where", &[condition, on_true, on_false])?
+                }
+            });
+        }
+        Some(mask)
+    }
+
+    /// A mask of `sizes`, which are `[1, windows, ..]`, as `[batch × windows, ..]`.
+    fn for_each_image(
+        &self,
+        rewriter: &mut Rewriter,
+        mask: ValueId,
+        sizes: &[usize],
+    ) -> Option<ValueId> {
+        let [queries, keys] =
+            self.sides.map(|side| rewriter.shape(side).filter(|shape| shape.len() == 4));
+        (queries?[0] == keys?[0]).then_some(())?;
+        let first = rewriter.list(&[0])?;
+        let mask = rewriter.apply("Squeeze", &[mask, first])?;
+        let shape = rewriter.apply("Shape", &[self.sides[0]])?;
+        let (windows, ones) = (rewriter.list(&[sizes[1] as i64])?, rewriter.list(&[1; 3])?);
+        let all = rewriter.apply("Gather", &[shape, first])?;
+        let batch = rewriter.apply("Div", &[all, windows])?;
+        let repeats = rewriter.insert(new_node(
+            "Concat",
+            13,
+            &[Some(batch), Some(ones)],
+            [("axis", Attribute::Int(0))],
+        ))?;
+        rewriter.apply("Tile", &[mask, repeats])
+    }
+}
+
+fn widened(rewriter: &mut Rewriter, value: ValueId) -> Option<ValueId> {
+    const FLOAT: i64 = 1;
+    match rewriter.model[value].dtype? {
+        F32 => Some(value),
+        _ => rewriter.insert(new_node("Cast", 13, &[Some(value)], [("to", Attribute::Int(FLOAT))])),
+    }
+}
+
+fn sum(rewriter: &mut Rewriter, mask: Option<ValueId>, more: ValueId) -> Option<ValueId> {
+    let Some(mask) = mask else { return Some(more) };
+    let both = [widened(rewriter, mask)?, widened(rewriter, more)?];
+    rewriter.apply("Add", &both)
+}
+
+fn with_number(rewriter: &mut Rewriter, op: &str, mask: ValueId, number: f64) -> Option<ValueId> {
+    let both = [widened(rewriter, mask)?, rewriter.number(F32, number)?];
+    rewriter.apply(op, &both)
+}
