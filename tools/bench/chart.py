@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-from rows import ROWS, VKILN, Row, Stated
+from rows import ROWS, VKILN, Row
 from table import times
 from verdict import Ratio, Reports, ratio, verdict
 
@@ -27,7 +27,7 @@ def box(ends: tuple[float, float], y: float, height: float, colour: str) -> str:
 
 
 def bar(y: int, row: Row, found: Ratio, outcome: str) -> list[str]:
-    reference = row.reference.name if isinstance(row.reference, Stated) else row.reference
+    reference = row.reference if isinstance(row.reference, str) else row.reference.name
     end, target, is_met = place(found.value), place(row.target), outcome == "met"
     figure = times(found) + ("" if is_met else f", {outcome}")
     return [

@@ -40,13 +40,23 @@ class Stated:
 
 
 @dataclass(frozen=True)
+class Own:
+    """Another of vkiln's cases."""
+
+    name: str
+
+
+Reference = str | Stated | Own
+
+
+@dataclass(frozen=True)
 class Row:
     """One case. `target` is how many times as fast as `reference` vkiln should be."""
 
     name: str
     unit: Unit
     max_error: float
-    reference: str | Stated
+    reference: Reference
     target: float
     stated_vulkan: tuple[Stated, ...] = ()
 
@@ -54,6 +64,7 @@ class Row:
 MICROSECONDS = Unit("µs", 1e6)
 MILLISECONDS = Unit("ms", 1e3)
 IMAGES = Unit("images/s", 1, is_rate=True)
+TOKENS = Unit("tokens/s", 1, is_rate=True)
 MATMUL = Unit("TFLOP/s", 2 * 4096**3 / 1e12, is_rate=True)
 
 
@@ -85,6 +96,30 @@ def tcnn(figure: float) -> Stated:
     return Stated("tiny-cuda-nn", figure)
 
 
+MODELS = {
+    "vit-b-1": 1.05,
+    "vit-b-32": 0.8,
+    "bert-base-1": 1.35,
+    "bert-base-16": 0.8,
+    "llama-1024": 0.95,
+    "efficientnet-b0-1": 1.8,
+    "efficientnet-b0-32": 1.7,
+    "detector-640": 1.5,
+    "vae-decoder": 2.2,
+    "lstm": 1.5,
+    "minilm-1": 1.3,
+    "minilm-64": 1.15,
+}
+# These show whether the speed is general.
+OTHER_MODELS = (
+    "convnext-t-8",
+    "densenet121-8",
+    "mobilenet-v3-16",
+    "segformer-b0-512",
+    "whisper-encoder",
+    "gpt2-512",
+)
+
 ROWS = (
     Row("dispatch-chain", MICROSECONDS, F32, RAW, 0.75, (ggml(5.7),)),
     Row("dispatch-replay", MICROSECONDS, F32, RAW, 0.9),
@@ -103,10 +138,12 @@ ROWS = (
     Row("matmul-f32", MATMUL, F32, TORCH, 0.75, (burn(20),)),
     Row("conv-f16", MILLISECONDS, F16, TORCH, 0.4, (ggml(0.170), burn(0.274))),
     Row("attention-f16", MILLISECONDS, F16, TORCH, 0.5, (ggml(0.747),)),
-    Row("minilm-1", MILLISECONDS, F16_NETWORK, TORCH, 1),
-    Row("minilm-64", MILLISECONDS, F16_NETWORK, TORCH, 1.3),
-    Row("resnet50-1", MILLISECONDS, F16_NETWORK, TORCH, 1, (Stated("ncnn", 2.63),)),
-    Row("resnet50-64", MILLISECONDS, F16_NETWORK, TORCH, 0.8),
+    *(Row(name, MILLISECONDS, F16_NETWORK, TORCH, target) for name, target in MODELS.items()),
+    Row("resnet50-1", MILLISECONDS, F16_NETWORK, TORCH, 1.5, (Stated("ncnn", 2.63),)),
+    Row("resnet50-64", MILLISECONDS, F16_NETWORK, TORCH, 1.05),
+    Row("minilm-lengths", MILLISECONDS, F16_NETWORK, Own("minilm-1"), 0.75),
+    Row("onnx-decode", TOKENS, F16_NETWORK, Stated("llama.cpp", 952), 1),
+    *(Row(name, MILLISECONDS, F16_NETWORK, TORCH, 0.75) for name in OTHER_MODELS),
     Row("jpeg-224", IMAGES, JPEG, TORCH, 20),
     Row("jpeg-1080p", IMAGES, JPEG, TORCH, 3),
     Row("jpeg-4k", IMAGES, JPEG, TORCH, 2),

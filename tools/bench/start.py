@@ -15,7 +15,7 @@ import numpy as np
 from burn_compare import CACHES, run_cold
 from rows import F16_NETWORK, STATED_COMPARABLE
 
-MODELS = ("efficientnet", "detector")
+MODELS = {"efficientnet": "efficientnet-b0-1", "detector": "detector-640"}
 ROUNDS = 3
 # A cold run should have this much of a warm one's speed.
 MODEL_TARGET = 0.5
@@ -52,7 +52,7 @@ def measure_model(vkiln: Path, models: Path, name: str) -> bool:
     runs = []
     for _ in range(ROUNDS):
         with tempfile.TemporaryDirectory() as caches:
-            runs += [run_model(vkiln, models, name, Path(caches)) for _ in ("cold", "warm")]
+            runs += [run_model(vkiln, models, MODELS[name], Path(caches)) for _ in ("cold", "warm")]
     cold, warm = (statistics.median(run.seconds for run in runs[i::2]) for i in (0, 1))
     is_right = all(run.error <= F16_NETWORK for run in runs)
     verdict = judged(warm / cold, MODEL_TARGET) if is_right else "WRONG"
@@ -73,7 +73,7 @@ def measure_burn(program: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bin", type=Path, help="a folder with vkiln and burn-vkiln")
-    parser.add_argument("models", type=Path, help="a folder that torch_start_models.py has filled")
+    parser.add_argument("models", type=Path, help="a folder that torch_models.py has filled")
     arguments = parser.parse_args()
     folder = arguments.bin.resolve()
     try:

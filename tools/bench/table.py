@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from report import Report, Result
-from rows import MILLISECONDS, PEERS, ROWS, STATED_DEVICE, VKILN, Row, Stated, Unit
+from rows import MILLISECONDS, PEERS, ROWS, STATED_DEVICE, VKILN, Own, Reference, Row, Stated, Unit
 from verdict import Ratio, Reports, best_vulkan, ratio, verdict
 
 HEADINGS = (
@@ -41,7 +41,9 @@ def error(result: Result | None) -> str:
     return f"{result.error:.1e}" if result.error else "0"
 
 
-def label(peer: str | Stated) -> str:
+def label(peer: Reference) -> str:
+    if isinstance(peer, Own):
+        return peer.name
     return f"{peer.name} {peer.figure:,g}*" if isinstance(peer, Stated) else peer
 
 

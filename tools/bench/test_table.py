@@ -33,6 +33,15 @@ class Chart(unittest.TestCase):
         self.assertTrue(any(card in text for text in texts))
 
 
+class OwnReference(unittest.TestCase):
+    def test_changing_lengths_are_judged_by_the_fixed_one(self) -> None:
+        times = {"minilm-1": 2e-4, "minilm-lengths": 2.5e-4}
+        reports = {VKILN: Report(CARD, {name: Result(s, 0, False) for name, s in times.items()})}
+        self.assertEqual(
+            cells(ROW["minilm-lengths"], reports)[7:11], ("minilm-1", "0.80×", "0.75×", "met")
+        )
+
+
 class Units(unittest.TestCase):
     def test_one_millisecond(self) -> None:
         expected = {"round-trip": 1000, "upload": 536.9, "add-f32": 1610.6, "matmul-f16": 137.4}

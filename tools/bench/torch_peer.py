@@ -18,7 +18,7 @@ try:
     import torch
     from torch import Tensor
 
-    from torch_models import MODELS
+    from torch_models import MODELS, Model
     from torch_shapes import OPERATORS
 except (ImportError, OSError) as missing:
     sys.exit(f"cannot import PyTorch: {missing}")
@@ -176,24 +176,33 @@ def photos(count: int, height: int, width: int) -> Work:
     return Work(launch, count, lambda: relative_error(decode_image(launch()[-1].cpu()), photo))
 
 
-def model(name: str, batch: int) -> Work:
+def model(made: Model, case: str) -> Work:
     """The faster of running it eagerly and replaying it, in f16 and channels-last."""
-    made = MODELS[name]()
-    module, inputs = made.module.to(DEVICE), [x.to(DEVICE) for x in made.inputs(batch).values()]
+    module, named = made.make(case)
+    module, inputs = module.to(DEVICE), [x.to(DEVICE) for x in named.values()]
     expected = module(*inputs)
     order = torch.channels_last
     module = module.half().to(memory_format=order)
-    inputs = [x.half().to(memory_format=order) if x.is_floating_point() else x for x in inputs]
+    inputs = [x.half() if x.is_floating_point() else x for x in inputs]
+    inputs = [x.to(memory_format=order) if x.dim() == 4 else x for x in inputs]
 
     def eager() -> Tensor:
         return module(*inputs)
 
-    works = [Work(f, 1, lambda: relative_error(eager(), expected)) for f in (eager, graphed(eager))]
+    launches: list[Callable[[], object]] = [eager]
+    try:
+        launches.append(graphed(eager))
+    except RuntimeError as error:
+        print(f"{case} cannot be a CUDA graph: {error}".splitlines()[0], file=sys.stderr)
+    works = [Work(launch, 1, lambda: relative_error(eager(), expected)) for launch in launches]
     return min(works, key=lambda work: median_seconds(work, BRISK))
 
 
 MODEL_CASES: dict[str, Callable[[], Work]] = {
-    f"{name}-{batch}": partial(model, name, batch) for name in MODELS for batch in (1, 64)
+    case: partial(model, made, case)
+    for made in MODELS.values()
+    for case in made.cases
+    if not case.endswith("-lengths")
 }
 CASES: dict[str, Callable[[], Work]] = {
     "dispatch-chain": partial(chain, CHAIN_STEPS),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from report import Report
-from rows import STATED_COMPARABLE, VKILN, WGPU, Row, Stated
+from rows import STATED_COMPARABLE, VKILN, WGPU, Own, Reference, Row, Stated
 
 Reports = Mapping[str, Report]
 
@@ -14,7 +14,7 @@ class Ratio:
     """How many times as fast as `against` vkiln is."""
 
     value: float
-    against: str | Stated
+    against: Reference
 
 
 def same_device(first: str, second: str) -> bool:
@@ -22,7 +22,7 @@ def same_device(first: str, second: str) -> bool:
     return first.casefold().split() == second.casefold().split()
 
 
-def ratio(row: Row, reports: Reports, against: str | Stated) -> Ratio | str:
+def ratio(row: Row, reports: Reports, against: Reference) -> Ratio | str:
     """The ratio against a peer or a stated figure, or else the reason that there is none."""
     device = reports[VKILN].device
     ours = reports[VKILN].cases.get(row.name)
@@ -35,8 +35,9 @@ def ratio(row: Row, reports: Reports, against: str | Stated) -> Ratio | str:
             return "other device"
         return Ratio(row.unit.seconds(against.figure) / ours.seconds, against)
 
-    peer = reports.get(against, Report())
-    theirs = peer.cases.get(row.name)
+    program, case = (VKILN, against.name) if isinstance(against, Own) else (against, row.name)
+    peer = reports.get(program, Report())
+    theirs = peer.cases.get(case)
     if theirs is None:
         return "no reference"
     if not same_device(device, peer.device):

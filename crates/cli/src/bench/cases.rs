@@ -1,10 +1,9 @@
 //! The benchmark cases. `tools/bench` measures the same ones, by the same names, on vkiln's peers.
 
-use std::path::{Path, PathBuf};
-
 use vkiln::{Buffer, Context, DType, Graph, PinnedBuffer, Result, Tensor};
 
 use super::data::{Random, error_by_row, relative_error, sampled_rows};
+use super::models::ModelCase;
 use super::shapes::{self, Shape};
 use super::timing::{Pace, Timing, time};
 use super::{fields, photos};
@@ -84,28 +83,13 @@ pub fn usual() -> Vec<Case> {
     ]
 }
 
-/// Each model's name, and the shape of one item of its batch.
-const MODELS: [(&str, &[usize]); 2] = [("minilm", &[128]), ("resnet50", &[3, 224, 224])];
-
-fn model_file(folder: &Path, name: &str) -> PathBuf {
-    folder.join(format!("{name}.onnx"))
-}
-
-/// The files that [`models`] reads.
-pub fn model_files(folder: &Path) -> [PathBuf; MODELS.len()] {
-    MODELS.map(|(name, _)| model_file(folder, name))
-}
-
-/// The cases that run the models in `folder`.
-pub fn models(folder: &Path, profiled: bool) -> Vec<Case> {
-    let cases = MODELS.into_iter().flat_map(|model| [1, 64].map(|batch| (model, batch)));
-    let one = |((name, item), batch): ((&str, &[usize]), usize)| {
-        let (path, shape) = (model_file(folder, name), [&[batch], item].concat());
-        case(&format!("{name}-{batch}"), F16_NETWORK, move |context: &Context, _: &Sizes| {
-            super::models::model(context, &path, &shape, profiled)
+/// The cases that run models.
+pub fn models(models: Vec<ModelCase>, profiled: bool) -> impl Iterator<Item = Case> {
+    models.into_iter().map(move |model| {
+        case(&model.name.clone(), F16_NETWORK, move |context: &Context, _: &Sizes| {
+            model.measure(context, profiled)
         })
-    };
-    cases.map(one).collect()
+    })
 }
 
 /// The cases that show whether the speed is general.

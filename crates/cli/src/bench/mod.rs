@@ -25,7 +25,7 @@ pub struct Arguments {
     /// Run the long list of awkward shapes in place of the usual cases
     #[arg(long)]
     awkward: bool,
-    /// Also run minilm.onnx and resnet50.onnx from this folder
+    /// Also run the models that tools/bench/torch_models.py has exported into this folder
     #[arg(long, value_name = "DIR")]
     models: Option<std::path::PathBuf>,
     /// Tune each case first, and keep the results in the cache folder
@@ -54,17 +54,12 @@ pub fn check_filter(filter: &Filter) -> Result<()> {
 pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
     let filter = Filter::new(arguments.filter.as_deref());
     let mut all = if arguments.awkward { cases::awkward() } else { cases::usual() };
-    all.extend(
-        arguments
-            .models
-            .iter()
-            .flat_map(|folder| cases::models(folder, arguments.profiling.wanted())),
-    );
+    let models = arguments.models.as_deref().map(models::find).transpose()?.unwrap_or_default();
+    all.extend(cases::models(models.clone(), arguments.profiling.wanted()));
     let cases = select(&all, &filter)?;
-    let models = arguments.models.iter().flat_map(|folder| cases::model_files(folder));
     let mut files = Claims::default();
     if arguments.profiling.trace.is_some() {
-        for model in models {
+        for model in models.into_iter().map(|case| case.model) {
             // A model that cannot be read fails its own cases.
             let external = vkiln::engine::inspect(&model).map(|summary| summary.external_files);
             files.inputs(external.unwrap_or_default().iter().chain([&model]));
