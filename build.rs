@@ -24,7 +24,7 @@ fn is_enabled(path: &str) -> bool {
         env::var_os(format!("CARGO_FEATURE_{}", feature.to_uppercase())).is_none()
             && path.starts_with(&format!("{feature}/"))
     };
-    !["field", "jpeg"].into_iter().any(is_off)
+    !["engine", "field", "jpeg"].into_iter().any(is_off)
 }
 
 fn generate() -> Result<(), String> {

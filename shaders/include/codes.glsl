@@ -18,7 +18,7 @@ const uint KIND_FLOAT = 0;
 const uint KIND_INT = 1;
 const uint KIND_UINT = 2;
 
-// The epilogue of a matmul or a convolution: an activation or 0, and two flags.
+// The epilogue of a matmul or a convolution: an activation or 0, and flags.
 const uint ACTIVATION_RELU = 1;
 const uint ACTIVATION_LEAKY_RELU = 2;
 const uint ACTIVATION_CLAMP = 3;
@@ -31,9 +31,16 @@ const uint ACTIVATION_HARD_SWISH = 9;
 const uint ADDS_BIAS = 64;
 const uint ADDS_RESIDUAL = 128;
 const uint CHECKS_OVERFLOW = 256;
+// In place of ADDS_RESIDUAL, for a convolution that adds it after the activation.
+const uint ADDS_LATE_RESIDUAL = 2048;
 // Where an epilogue's code has the types of its addends.
 const uint BIAS_TYPE_SHIFT = 12;
 const uint RESIDUAL_TYPE_SHIFT = 16;
+
+// Squeeze-and-excite: the most channels of a workgroup, and the most hidden units, which is also room for
+// eight sums of each of 256 invocations.
+const uint EXCITE_SLICE = 64;
+const uint EXCITE_MAX_HIDDEN = 2048;
 
 // Attention's masks: none, bool that is true for visible keys, or floats added to the scores.
 const uint MASK_NONE = 0;

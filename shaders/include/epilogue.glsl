@@ -1,5 +1,6 @@
-// The fused epilogue of a matmul or a convolution: activation(sum + bias + residual). The residual
-// has the output's layout. It and the bias are aligned to eight elements.
+// The fused epilogue of a matmul or a convolution: activation(sum + bias + residual), or with a late
+// residual activation(sum + bias) + residual. The residual has the output's layout. It and the bias
+// are aligned to eight elements.
 //
 // The including shader first declares:
 //     #include "include/fault.glsl"
@@ -8,34 +9,15 @@
 #ifndef EPILOGUE_GLSL
 #define EPILOGUE_GLSL
 
+#include "include/activation.glsl"
 #include "include/elements.glsl"
 #include "include/math.glsl"
 #include "include/overflow.glsl"
 
-// An ACTIVATION_ code or 0, with ADDS_BIAS, ADDS_RESIDUAL, CHECKS_OVERFLOW and the addends' types.
-layout(constant_id = 110) const uint EPILOGUE_0 = 0;
-// The bits of the activation's parameters.
-layout(constant_id = 111) const uint EPILOGUE_1 = 0;
-layout(constant_id = 112) const uint EPILOGUE_2 = 0;
-#define EPILOGUE EPILOGUE_0
 const bool HAS_BIAS = (EPILOGUE & ADDS_BIAS) != 0, HAS_RESIDUAL = (EPILOGUE & ADDS_RESIDUAL) != 0;
+const bool HAS_LATE_RESIDUAL = (EPILOGUE & ADDS_LATE_RESIDUAL) != 0;
 const uint BIAS_TYPE = EPILOGUE >> BIAS_TYPE_SHIFT & 15u, RESIDUAL_TYPE = EPILOGUE >> RESIDUAL_TYPE_SHIFT & 15u;
 const bool DETECTS_OVERFLOW = (EPILOGUE & CHECKS_OVERFLOW) != 0;
-
-float activate(float x) {
-    switch (EPILOGUE % ADDS_BIAS) {
-    case ACTIVATION_RELU: return maximum(x, 0.0);
-    case ACTIVATION_LEAKY_RELU: return is_negative(x) ? x * uintBitsToFloat(EPILOGUE_1) : x;
-    case ACTIVATION_CLAMP: return minimum(maximum(x, uintBitsToFloat(EPILOGUE_1)), uintBitsToFloat(EPILOGUE_2));
-    case ACTIVATION_GELU: return OUTPUT_TYPE == TYPE_F32 ? gelu(x) : gelu_16_bit(x);
-    case ACTIVATION_GELU_TANH: return gelu_tanh(x);
-    case ACTIVATION_SILU: return gated(x, sigmoid(x));
-    case ACTIVATION_SIGMOID: return sigmoid(x);
-    case ACTIVATION_TANH: return tanh_c(x);
-    case ACTIVATION_HARD_SWISH: return is_nan(x) ? x : gated(x, clamp((x + 3.0) * (1.0 / 6.0), 0.0, 1.0));
-    default: return x;
-    }
-}
 
 // 4, as a loop count that only the driver unrolls.
 const uint FOUR = LATE_COUNT(4, EPILOGUE);
@@ -81,12 +63,14 @@ void end_epilogue() {
 }
 
 float finish(float sum, uint channel, uint index) {
-    return tracked(activate(HAS_ADDENDS ? sum + addend(channel, index) : sum));
+    float result = activate(HAS_ADDENDS ? sum + addend(channel, index) : sum);
+    return tracked(HAS_LATE_RESIDUAL ? result + load_float(residual, RESIDUAL_TYPE, index) : result);
 }
 
 vec4 finish4(vec4 sums, uint channel, bool across_channels, uint index) {
     if (HAS_ADDENDS) sums += addend4(channel, across_channels, index);
     UNROLLED(i, FOUR) sums[i] = activate(sums[i]);
+    if (HAS_LATE_RESIDUAL) sums += uintBitsToFloat(load4(uvec2(residual), RESIDUAL_TYPE, index));
     return tracked(sums);
 }
 

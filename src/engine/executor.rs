@@ -11,6 +11,7 @@ use super::array::Array;
 use super::call::{Call, Outputs, one};
 use super::delayed::Delayed;
 use super::model::{Graph, Node, ValueId, ValueInfo};
+use super::ops::image::Rooms;
 use super::request::Request;
 use super::shapes::from_start;
 use super::value::Value;
@@ -44,6 +45,7 @@ pub(crate) struct Run<'a> {
     caches: RefCell<FxHashMap<ValueId, bool>>,
     pub delayed: Delayed,
     pub mask_extents: MaskExtents,
+    pub(super) rooms: Rooms,
     generators: &'a Generators,
     observer: Option<Observer<'a>>,
     graphs_run: Cell<u32>,
@@ -61,6 +63,7 @@ impl<'a> Run<'a> {
             caches: RefCell::default(),
             delayed: Delayed::default(),
             mask_extents: MaskExtents::default(),
+            rooms: Rooms::default(),
             generators,
             observer: None,
             graphs_run: Cell::new(0),

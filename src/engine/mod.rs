@@ -105,6 +105,7 @@ impl Engine {
         passes::schedule(&mut model);
         passes::choose_precision(&mut model);
         model.infer_shapes();
+        passes::place(&mut model);
         let ports = |ids: &[ValueId], steering: &[bool]| {
             let port = |(place, &id): (usize, &ValueId)| {
                 let ValueInfo { name, dtype, shape, .. } = model[id].clone();

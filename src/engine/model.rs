@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use super::array::Array;
 use super::ops::Operator;
+use super::ops::image::Place;
 use super::port::Dim;
 use super::shapes::Fact;
 use crate::tensor::DType;
@@ -41,7 +42,7 @@ pub(crate) struct ValueInfo {
     /// The elements, if no node or input defines the value. Those of an `f32` value may have
     /// been rounded to the model's `half`.
     pub constant: Option<Array>,
-    /// Whether a constant lies on the device with its second axis innermost.
+    /// Whether a constant lies on the device as channels-last convolutions read their filters.
     pub channels_last: bool,
 }
 
@@ -85,6 +86,8 @@ pub(crate) struct Schedule {
     pub precision: Precision,
     /// The values that nothing reads after this node.
     pub frees: Vec<ValueId>,
+    /// Where in a later concatenation it may write its result.
+    pub place: Option<Place>,
 }
 
 /// The types on the device of the values that the model gives `f32`. The default changes none.

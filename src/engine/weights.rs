@@ -49,7 +49,7 @@ fn upload_one(value: &mut ValueInfo, role: Role, context: &Context) -> Result<Op
         return Ok(Some(Value::Packed(stored, PackedWeights::new(&matrix)?)));
     }
     if value.channels_last && (3..=5).contains(&tensor.rank()) {
-        tensor = tensor.channels_last()?;
+        tensor = passes::arranged_filters(&tensor)?;
     }
     Ok(Some(match value.constant.clone() {
         Some(array) => Value::Constant(array, tensor),

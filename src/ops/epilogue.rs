@@ -44,6 +44,8 @@ pub struct Epilogue<'a> {
     pub(super) residual: Option<&'a Tensor>,
     activation: Option<Activation>,
     output: Option<DType>,
+    /// Whether the residual is added after the activation.
+    is_late: bool,
 }
 
 impl<'a> Epilogue<'a> {
@@ -98,6 +100,12 @@ impl<'a> Epilogue<'a> {
         }
     }
 
+    /// Adds the residual after the activation, if `is_late`. Only convolutions take that.
+    #[cfg(feature = "engine")]
+    pub(crate) fn late_residual(self, is_late: bool) -> Self {
+        Self { is_late, ..self }
+    }
+
     /// The type of the result, for `operands` of this type.
     pub(super) fn output_type(&self, operands: DType) -> DType {
         self.output.unwrap_or(operands)
@@ -114,7 +122,7 @@ impl<'a> Epilogue<'a> {
 
     /// Checks the tensors against a `target` that has `channels`, and lays them out as it is.
     ///
-    /// `target` is dense, with its axes in any order.
+    /// `target` has its axes in any order, and may have gaps.
     pub(super) fn prepare(&self, name: &str, target: &Tensor, channels: usize) -> Result<Finish> {
         let misfit = |reason| Err(Error::invalid(name, reason));
         let bias = self.bias.map(|bias| {
@@ -137,25 +145,37 @@ impl<'a> Epilogue<'a> {
             if alike && residual.is_aligned(VECTOR) {
                 return Ok(residual.clone());
             }
-            let copy = Tensor::allocate(name, target.context(), result, residual.dtype())?
-                .with_layout(Layout { offset: 0, ..target.layout().clone() });
+            let copy = Tensor::allocate(
+                name,
+                target.context(),
+                &[target.layout().span()],
+                residual.dtype(),
+            )?
+            .with_layout(Layout { offset: 0, ..target.layout().clone() });
             copy.copy_from(residual).map(|()| copy)
         });
-        let (activation, parameters) = self.activation.map_or((0, [0.0; 2]), Activation::encode);
+        let [activation, first, second] = Activation::constants(self.activation);
+        let adds_residual =
+            if self.is_late { codes::ADDS_LATE_RESIDUAL } else { codes::ADDS_RESIDUAL };
         let (bias, residual) = (bias.transpose()?, residual.transpose()?);
         let adds = |addend: &Option<Tensor>, flag, shift| {
             addend.as_ref().map_or(0, |addend| flag | type_code(addend.dtype()) << shift)
         };
         let code = activation
             | adds(&bias, codes::ADDS_BIAS, codes::BIAS_TYPE_SHIFT)
-            | adds(&residual, codes::ADDS_RESIDUAL, codes::RESIDUAL_TYPE_SHIFT)
+            | adds(&residual, adds_residual, codes::RESIDUAL_TYPE_SHIFT)
             | if checks_overflow(target.dtype()) { codes::CHECKS_OVERFLOW } else { 0 };
-        let [first, second] = parameters.map(f32::to_bits);
         Ok(Finish { bias, residual, constants: [code, first, second] })
     }
 }
 
 impl Activation {
+    /// The constants of `include/activation.glsl`.
+    pub(super) fn constants(activation: Option<Self>) -> [u32; 3] {
+        let (code, [first, second]) = activation.map_or((0, [0.0; 2]), Self::encode);
+        [code, first.to_bits(), second.to_bits()]
+    }
+
     fn encode(self) -> (u32, [f32; 2]) {
         let code = match self {
             Self::LeakyRelu(slope) => return (codes::ACTIVATION_LEAKY_RELU, [slope, 0.0]),

@@ -162,3 +162,27 @@ fn attention_gives_each_kind_of_nan_row_what_was_asked() {
         context.for_each_kernel(each).unwrap();
     }
 }
+
+#[test]
+fn a_convolution_adds_a_late_residual_between_channels_of_one_image() {
+    let context = context();
+    let (image, weights) =
+        (whole(&context, &[2, 24, 3, 5], F16), whole(&context, &[8, 8, 3, 3], F16));
+    let part = |image: &Tensor, index: usize| image.slice(1, 8 * index..8 * (index + 1)).unwrap();
+    let options = ConvOptions::new().padding(1);
+    let sums =
+        part(&image, 1).cast(F32).unwrap().conv(&weights.cast(F32).unwrap(), &options).unwrap();
+    let result = sums.expr().relu().cast(F16).add(part(&image, 0)).eval().unwrap();
+    let exact =
+        floats(&Tensor::concat(&[part(&image, 0), part(&image, 1), result], 1).unwrap()).unwrap();
+    let each = |_| -> Result<()> {
+        let image = image.channels_last()?;
+        let skip = part(&image, 0);
+        let epilogue =
+            Epilogue::new().residual(&skip).late_residual(true).activation(crate::Activation::Relu);
+        part(&image, 1).conv_into(&weights, &options, epilogue, &part(&image, 2))?;
+        assert_eq!(floats(&image)?, exact);
+        Ok(())
+    };
+    context.for_each_kernel(each).unwrap();
+}

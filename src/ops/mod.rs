@@ -23,6 +23,8 @@ mod order;
 mod pool;
 mod random;
 mod rebind;
+#[cfg(feature = "engine")]
+mod recurrent;
 mod reduce;
 mod resize;
 #[cfg_attr(not(feature = "engine"), allow(dead_code, reason = "only models use it"))]
@@ -30,6 +32,8 @@ mod rope;
 mod row_threads;
 mod scan;
 mod sort;
+#[cfg(feature = "engine")]
+mod squeeze_excite;
 mod strided;
 mod transpose;
 mod tuning;
@@ -38,6 +42,8 @@ mod window;
 pub use attention::AttentionOptions;
 #[cfg(feature = "engine")]
 pub(crate) use attention::{MaskExtents, NanRows};
+#[cfg(feature = "engine")]
+pub(crate) use conv::CHANNEL_RUN;
 pub use conv::{ConvOptions, DeformConvGradients, Deformation};
 pub use detection::{NmsOptions, RoiAlignOptions};
 pub use elementwise::{Expr, Operand, Scalar};
@@ -51,12 +57,16 @@ pub use matmul::PackedWeights;
 pub use norm::NormOptions;
 pub use pool::PoolOptions;
 pub use random::Generator;
+#[cfg(feature = "engine")]
+pub(crate) use recurrent::Recurrent;
 pub use reduce::Axes;
 pub use resize::{Coordinates, ResizeOptions, Rounding};
 #[cfg(feature = "engine")]
 pub(crate) use rope::{Angles, RopeJob, rope};
 pub use scan::ScanOptions;
 pub use sort::SortOrder;
+#[cfg(feature = "engine")]
+pub(crate) use squeeze_excite::Excitation;
 #[cfg(feature = "engine")]
 pub use tuning::session::KernelChoice;
 #[cfg(feature = "engine")]

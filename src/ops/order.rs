@@ -14,14 +14,17 @@ impl Order {
     /// Channels-last if one of `inputs`, all `[N, C, ...]` of one rank, is so and the others may
     /// as well be. Otherwise row-major.
     pub fn like(inputs: &[&Tensor]) -> Self {
-        let mut order = Self::row_major(inputs[0].rank());
-        if order.axes.len() > 2
+        let rank = inputs[0].rank();
+        let is_last = rank > 2
             && inputs.iter().any(|x| is_channels_last(x) && !x.is_contiguous())
-            && inputs.iter().all(|x| is_channels_last(x) || x.shape()[1] <= 1)
-        {
-            order.axes[1..].rotate_left(1);
-            order.inverse[1..].rotate_right(1);
-        }
+            && inputs.iter().all(|x| is_channels_last(x) || x.shape()[1] <= 1);
+        if is_last { Self::channels_last(rank) } else { Self::row_major(rank) }
+    }
+
+    pub fn channels_last(rank: usize) -> Self {
+        let mut order = Self::row_major(rank);
+        order.axes[1..].rotate_left(1);
+        order.inverse[1..].rotate_right(1);
         order
     }
 
@@ -42,5 +45,19 @@ impl Order {
     /// The inverse of [`view`](Self::view).
     pub fn restore(&self, tensor: &Tensor) -> Tensor {
         tensor.with_axes(&self.inverse)
+    }
+}
+
+#[cfg(feature = "engine")]
+impl Tensor {
+    /// An image of `[N, C, ...]` with unspecified values, and its channels innermost.
+    pub(crate) fn allocate_channels_last(
+        name: &str,
+        context: &crate::Context,
+        shape: &[usize],
+        dtype: crate::DType,
+    ) -> crate::Result<Self> {
+        let order = Order::channels_last(shape.len());
+        Ok(order.restore(&Self::allocate(name, context, &order.arrange(shape), dtype)?))
     }
 }

@@ -54,14 +54,15 @@ void store_tile(Line lines[3], uint image, uint channel, uvec3 position) {
         uint x = position.z + i * (TILE_WIDTH / CHANNELS) * lines[2].spacing.value;
         uint at = start + ((position.x * lines[1].positions + y) * lines[2].positions + x) * pitch;
         bool inside = y < lines[1].positions && x < lines[2].positions;
-        Vector residuals = HAS_RESIDUAL ? load_vector_or_zeros(residual, RESIDUAL_TYPE, TILE_WIDTH, at, inside)
-            : ZERO_VECTOR;
+        Vector residuals = HAS_RESIDUAL || HAS_LATE_RESIDUAL
+            ? load_vector_or_zeros(residual, RESIDUAL_TYPE, TILE_WIDTH, at, inside) : ZERO_VECTOR;
         float values[8];
         UNROLLED(e, TILE_WIDTH) {
             float sum = sums[(r * TILE_RUNS + i) * TILE_WIDTH + e];
             if (HAS_BIAS) sum += float_in(biases, BIAS_TYPE, e % CHANNELS);
             if (HAS_RESIDUAL) sum += float_in(residuals, RESIDUAL_TYPE, e);
             values[e] = activate(sum);
+            if (HAS_LATE_RESIDUAL) values[e] += float_in(residuals, RESIDUAL_TYPE, e);
             tracked(inside ? values[e] : 0.0);
         }
         if (inside) store_vector(

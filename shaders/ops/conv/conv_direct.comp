@@ -25,6 +25,8 @@ layout(constant_id = 5) const uint STEP = 1;
 // Whether each group's filters are whole vectors of 4.
 layout(constant_id = 6) const bool FILTER_VECTORS = false;
 layout(constant_id = 7) const bool TRANSPOSED = false;
+// Whether the weights are [filter, tap, channel] instead, with one group. STEP is then 4.
+layout(constant_id = 8) const bool WEIGHTS_ALONG_K = false;
 
 layout(push_constant) uniform Arguments {
     In source;
@@ -89,7 +91,13 @@ void main() {
                 values[n] = STEP == 4 ? uintBitsToFloat(load4(uvec2(source), INPUT_TYPE, at))
                                       : vec4(load_float(source, INPUT_TYPE, at));
             }
-            UNROLLED(s, STEP) {
+            if (WEIGHTS_ALONG_K) UNROLLED(f, TILE_FILTERS) {
+                uint start = min(first_filter + f, filters - 1) * axes.items[0].taps.value * rows * columns * channels;
+                vec4 factors = uintBitsToFloat(load4(uvec2(weights), INPUT_TYPE, start + tap_line + channel));
+                UNROLLED(n, TILE_IMAGES) UNROLLED(s, STEP) {
+                    sums[n * TILE_FILTERS + f] = fma(values[n][s], factors[s], sums[n * TILE_FILTERS + f]);
+                }
+            } else UNROLLED(s, STEP) {
                 uint line = (tap_line + channel + s) * all_filters + group * filters;
                 vec4 factors;
                 UNROLLED(f, TILE_FILTERS) {

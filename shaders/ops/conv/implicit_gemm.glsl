@@ -2,8 +2,8 @@
 // it is loaded and never stored. M counts the output's pixels, N one group's filters, and K the taps times
 // one group's channels, with the channels innermost. The batch is the groups.
 //
-// The input is dense and channels-last, with `pitch` elements a pixel, and so are the weights. A group's
-// channels are a whole number of runs. Axes are x, y, z, from the innermost.
+// The input is channels-last, with `pitch` elements from pixel to pixel, and the weights are dense and
+// channels-last. A group's channels are a whole number of runs. Axes are x, y, z, from the innermost.
 #include "include/fault.glsl"
 #include "ops/gemm/gemm.glsl"
 

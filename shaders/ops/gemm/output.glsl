@@ -29,9 +29,13 @@ vec4 addends(uvec2 at) {
 void store_run(uvec2 at, vec4 sums) {
     UNROLLED(e, FOUR) sums[e] = activate(sums[e]);
     if (OUTPUT_VECTORS) {
-        if (is_stored(at)) store4(uvec2(c), OUTPUT_TYPE, output_index(at), floatBitsToUint(tracked(sums)));
+        if (!is_stored(at)) return;
+        if (HAS_LATE_RESIDUAL) sums += uintBitsToFloat(load4(uvec2(residual), RESIDUAL_TYPE, output_index(at)));
+        store4(uvec2(c), OUTPUT_TYPE, output_index(at), floatBitsToUint(tracked(sums)));
     } else UNROLLED(e, FOUR) {
         uvec2 element = at + e * ALONG_RUN;
-        if (is_stored(element)) store_float(c, OUTPUT_TYPE, output_index(element), tracked(sums[e]));
+        if (!is_stored(element)) continue;
+        if (HAS_LATE_RESIDUAL) sums[e] += load_float(residual, RESIDUAL_TYPE, output_index(element));
+        store_float(c, OUTPUT_TYPE, output_index(element), tracked(sums[e]));
     }
 }

@@ -13,13 +13,15 @@ layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint OUTPUT_TYPE = TYPE_F32;
 // 4 or 1.
 layout(constant_id = 2) const uint WIDTH = 4;
+// Whether the target is rows of `row` elements that are `pitch` apart. The partial results are always dense.
+layout(constant_id = 3) const bool HAS_GAPS = false;
 layout(push_constant) uniform Arguments {
     In partial;
     Out target;
     In bias;
     In residual;
     Fault fault;
-    uint count, splits, channels, channel_stride;
+    uint count, splits, channels, channel_stride, row, pitch;
 };
 
 #include "include/epilogue.glsl"
@@ -39,8 +41,9 @@ void main() {
             + (from_split(split + 2, first) + from_split(split + 3, first));
     }
     for (; split < splits; split++) sums += from_split(split, first);
-     UNROLLED(i, WIDTH) sums[i] = finish(sums[i], (first + i) / channel_stride % channels, first + i);
-    if (WIDTH == 4) store4(uvec2(target), OUTPUT_TYPE, first, floatBitsToUint(sums));
-    else store_float(target, OUTPUT_TYPE, first, sums.x);
+    uint at = HAS_GAPS ? first / row * pitch + first % row : first;
+    UNROLLED(i, WIDTH) sums[i] = finish(sums[i], (first + i) / channel_stride % channels, at + i);
+    if (WIDTH == 4) store4(uvec2(target), OUTPUT_TYPE, at, floatBitsToUint(sums));
+    else store_float(target, OUTPUT_TYPE, at, sums.x);
     end_epilogue();
 }

@@ -39,25 +39,6 @@ layout(constant_id = 9) const bool HAS_NORM_BIAS = false;
 // Whether the columns are gates and their values in turn. C then has half as many: activation(gate) · value.
 layout(constant_id = 20) const bool GATES = false;
 
-// The fragment layouts of the input (X) and of the accumulators (SUMS), as `FragmentLayout` describes them
-// on the host. An invocation holds HEIGHT elements in each of 8 / HEIGHT columns. The other constants are
-// tables with four bits an entry.
-layout(constant_id = 10) const uint X_HEIGHT = 4;
-layout(constant_id = 11) const uint SUMS_HEIGHT = 2;
-// For each element: which of the invocation's columns it is in, times HEIGHT, plus its place in that
-// column.
-layout(constant_id = 12) const uint X_ORDER = 0;
-layout(constant_id = 13) const uint SUMS_ORDER = 0;
-// The columns of the first invocation.
-layout(constant_id = 14) const uint X_COLUMNS = 0;
-layout(constant_id = 15) const uint SUMS_COLUMNS = 0;
-// For each bit of gl_SubgroupInvocationID: what it adds to those columns, and to the number of the set of
-// HEIGHT rows that the invocation holds.
-layout(constant_id = 16) const uint X_COLUMN_BITS = 0;
-layout(constant_id = 17) const uint SUMS_COLUMN_BITS = 0;
-layout(constant_id = 18) const uint X_SET_BITS = 0;
-layout(constant_id = 19) const uint SUMS_SET_BITS = 0;
-
 layout(push_constant) uniform Arguments {
     In x;
     // [panel, K / SIDE, fragment, invocation] of uvec4.
@@ -76,28 +57,11 @@ layout(push_constant) uniform Arguments {
 };
 
 #include "include/epilogue.glsl"
+#include "ops/matmul/fragment_layout.glsl"
 
-#define SIDE FRAGMENT_M
-// A LATE_COUNT, as FOUR is.
-const uint EIGHT = 2 * FOUR;
-// A step of K is 64 elements, which is K_FRAGMENTS fragments.
-const uint K_FRAGMENTS = 64 / SIDE, LANES = SIDE * SIDE / 8;
-// A block of the input is one vector load from each of an invocation's X_ROWS rows. It fills
-// BLOCK_FRAGMENTS fragments along K, and a step has BLOCKS_K blocks for each tile of rows.
-const uint X_ROWS = 8 / X_HEIGHT, BLOCK_FRAGMENTS = X_ROWS, BLOCKS_K = K_FRAGMENTS / BLOCK_FRAGMENTS;
-const uint BLOCK_RUNS = SIDE / X_HEIGHT;
-// From the fragments of one tile, an invocation gets RUN neighbours in each of its rows: VECTORS vec4s in
-// all.
-const uint RUN = SUMS_HEIGHT < 4 ? 4 : SUMS_HEIGHT, PANEL_FRAGMENTS = RUN / SUMS_HEIGHT, VECTORS = 2 * PANEL_FRAGMENTS;
+// A step of K is 64 elements, which is K_FRAGMENTS fragments, or BLOCKS_K blocks for each tile of rows.
+const uint K_FRAGMENTS = 64 / SIDE, BLOCKS_K = K_FRAGMENTS / BLOCK_FRAGMENTS;
 const uint FRAGMENTS_N = TILES_N * PANEL_FRAGMENTS, PANEL_STEP = K_FRAGMENTS * PANEL_FRAGMENTS * LANES;
-
-uint entry(uint table, uint index) { return table >> 4 * index & 15; }
-
-uint of_invocation(uint table) {
-    uint sum = 0;
-    UNROLLED(bit, FOUR + 1) sum += (gl_SubgroupInvocationID >> bit & 1) * entry(table, bit);
-    return sum;
-}
 
 Accumulator sums[TILES_M * FRAGMENTS_N];
 // Of the BLOCKS blocks of the input in a step, this subgroup loads LOADED_BLOCKS.
@@ -198,12 +162,6 @@ uvec2 place_of_vector(uint panel, uint vector) {
     uint within = vector % VECTORS * 4, block = vector / VECTORS;
     return origin + uvec2(block / TILES_N * SIDE + entry(SUMS_COLUMNS, within / RUN),
         (panel + block % TILES_N) * PANEL_FRAGMENTS * SIDE + within % RUN);
-}
-
-// Where element `e` of a tile's fragment lies among the floats of that tile's vec4s.
-uint place_in_vectors(uint fragment, uint e) {
-    uint place = entry(SUMS_ORDER, e);
-    return place / SUMS_HEIGHT * RUN + fragment * SUMS_HEIGHT + place % SUMS_HEIGHT;
 }
 
 // The accumulators start from the bias and the residual, whose loads then overlap the first operands'.

@@ -10,6 +10,7 @@
 //
 // variant narrow: NARROW
 #include "include/prelude.glsl"
+#include "include/divisor.glsl"
 #include "include/elements.glsl"
 #include "include/math.glsl"
 #include "include/fault.glsl"
@@ -39,13 +40,16 @@ layout(push_constant) uniform Arguments {
     In bias;
     Out target;
     Fault fault;
-    uint count, middle, inner;
+    uint count;
+    // Divisors, as `group` is.
+    uint middle[3], inner[3];
     // The strides of the statistics, and of the weight and bias, along the three axes. A
     // statistic's index is then divided by `group`.
-    uint statistic_strides[3], affine_strides[3], group;
+    uint statistic_strides[3], affine_strides[3], group[3];
     float epsilon;
 };
 
+#include "include/activation.glsl"
 #include "include/overflow.glsl"
 
 vec4 look_up(In table, uint type, uint how, uvec4 at) {
@@ -56,19 +60,20 @@ vec4 look_up(In table, uint type, uint how, uvec4 at) {
 }
 
 vec4 normalized(vec4 x, uint first) {
-    uint row = first / inner;
-    uvec3 position = uvec3(row / middle, row % middle, first - row * inner);
+    uvec3 position = uvec3(first, 0, 0);
+    position.z = divmod(position.x, divisor(inner));
+    position.y = divmod(position.x, divisor(middle));
     uvec4 statistic, affine;
     UNROLLED(c, 4) {
         statistic[c] = position.x * statistic_strides[0] + position.y * statistic_strides[1]
             + position.z * statistic_strides[2];
         affine[c] = position.x * affine_strides[0] + position.y * affine_strides[1] + position.z * affine_strides[2];
         position.z += uint(first + c + 1 < count);
-        if (position.z == inner) {
-            position = position.y + 1 == middle ? uvec3(position.x + 1, 0, 0) : uvec3(position.x, position.y + 1, 0);
+        if (position.z == inner[0]) {
+            position = position.y + 1 == middle[0] ? uvec3(position.x + 1, 0, 0) : uvec3(position.x, position.y + 1, 0);
         }
     }
-    if (GROUPED) statistic /= group;
+    if (GROUPED) UNROLLED(c, 4) statistic[c] = divide(statistic[c], divisor(group));
 
     vec4 centre = look_up(centres, STATISTIC_TYPE, STATISTIC_LOOK_UP, statistic);
     vec4 normalizer = look_up(normalizers, STATISTIC_TYPE, STATISTIC_LOOK_UP, statistic);
@@ -83,6 +88,7 @@ vec4 normalized(vec4 x, uint first) {
     }
     if (HAS_WEIGHT) x *= look_up(weight, AFFINE_TYPE, AFFINE_LOOK_UP, affine);
     if (HAS_BIAS) x += look_up(bias, AFFINE_TYPE, AFFINE_LOOK_UP, affine);
+    UNROLLED(c, 4) x[c] = activate(x[c]);
     return x;
 }
 

@@ -60,6 +60,19 @@ uvec4 fetch(uvec2 address, uint base, uint i) {
     return load4(address, INPUT_TYPE, base + i * (READS == READ_ALONG_ROW ? 4 : stride));
 }
 
+// The moments of one row's elements among the `loaded`, in two passes. Merging them one by one would take
+// longer than loading them.
+uvec4 moments_of(uvec4 loaded[UNROLL], uint row) {
+    float pivot = uintBitsToFloat(loaded[0][row]), offsets[UNROLL], mean = 0.0, squares = 0.0;
+    UNROLLED(k, UNROLL) {
+        precise float offset = uintBitsToFloat(loaded[k][row]) - pivot;
+        offsets[k] = k == 0 ? 0.0 : offset;
+        mean += offsets[k] * (1.0 / float(UNROLL));
+    }
+    UNROLLED(k, UNROLL) squares += (offsets[k] - mean) * (offsets[k] - mean);
+    return floatBitsToUint(vec4(mean, squares, float(UNROLL), pivot));
+}
+
 float divided(float sum) { return divisor == 1.0 ? sum : divisor > 0.0 ? sum / divisor : NAN; }
 
 // The two words of the result, or the statistics (normalizer, centre) of normalize_apply.comp.
@@ -108,6 +121,10 @@ void main() {
         // together.
         uvec4 loaded[UNROLL];
         UNROLLED(k, UNROLL) loaded[k] = fetch(address, base, min(first + k * threads_per_row, end - 1));
+        if (REDUCTION == REDUCE_MOMENTS && READS == READ_ACROSS_ROWS && first + (UNROLL - 1) * threads_per_row < end) {
+            UNROLLED(j, ROWS_PER_THREAD) states[j] = combine(REDUCTION, states[j], moments_of(loaded, j));
+            continue;
+        }
         UNROLLED(k, UNROLL) UNROLLED(c, ELEMENTS) {
             uint i = first + k * threads_per_row, j = c % ROWS_PER_THREAD;
             uint position = READS == READ_ALONG_ROW ? 4 * i + c - skipped : i;

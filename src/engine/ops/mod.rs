@@ -1,6 +1,7 @@
 //! ONNX's operators, as thin layers over the operator library. Each family has a table.
 
 pub(crate) mod fused;
+pub(crate) mod image;
 #[cfg(test)]
 mod manual;
 mod math;
@@ -94,7 +95,7 @@ impl Operator {
 }
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Operator> {
-    [math::TABLES, nn::TABLES, tensor::TABLES, fused::TABLES]
+    [math::TABLES, nn::TABLES, tensor::TABLES, fused::TABLES, &[image::TABLE]]
         .into_iter()
         .flatten()
         .copied()

@@ -67,7 +67,7 @@ fn fusable(rewriter: &Rewriter, value: ValueId) -> Option<Node> {
     Some(fused)
 }
 
-fn activation(rewriter: &Rewriter, node: &Node) -> Option<(&'static str, Vec<f32>)> {
+pub(super) fn activation(rewriter: &Rewriter, node: &Node) -> Option<(&'static str, Vec<f32>)> {
     let bound = |input, attribute, default| match node.input(input) {
         Some(id) => rewriter.scalar(id).map(|bound| bound as f32),
         None => Some(node.float(attribute).ok()?.unwrap_or(default)),

@@ -8,6 +8,7 @@ mod epilogues;
 mod fold;
 mod gates;
 mod gelu;
+mod image;
 mod layer_norm;
 mod linear;
 mod lower;
@@ -27,10 +28,11 @@ mod types;
 mod views;
 mod weights;
 
+pub(super) use image::place;
 pub(super) use precision::{choose_precision, keep_f32};
 pub(super) use schedule::schedule;
 pub(super) use types::{infer_types, refusals};
-pub(super) use weights::{Role, roles};
+pub(super) use weights::{Role, arranged_filters, roles};
 
 use rewrite::{Rewriter, Rule};
 
@@ -49,9 +51,15 @@ pub(super) fn optimise(model: &mut Model, context: &Context) -> Result<()> {
         &[
             attention::recognise,
             batch_norm::fold,
+            image::recognise_group_norm,
+            image::fold_affine,
             fuse_into_linear,
             gates::fuse,
             layer_norm::absorb_sum,
+            image::activate_group_norm,
+            image::recognise_squeeze_excite,
+            image::fuse_late_residual,
+            image::pad_channels,
         ],
     );
     rewrite::rewrite_graphs(model, &siblings::merge);

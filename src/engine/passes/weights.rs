@@ -2,9 +2,11 @@
 
 use crate::engine::model::Model;
 use crate::engine::ops::fused::{CONV, MATMUL, MATMUL_NORM};
+use crate::ops::CHANNEL_RUN;
+use crate::{Result, Tensor};
 
-/// Stores the filters of 2-D and 3-D convolutions channels-last, as the kernels read them. The
-/// activations follow their filters, and keep that order from layer to layer.
+/// Stores the filters of convolutions for channels-last kernels. The activations follow their
+/// filters, and keep that order from layer to layer.
 pub(super) fn lay_out(model: &mut Model) {
     let mut filters = Vec::new();
     model.graph.for_each_node(&mut |node| {
@@ -12,8 +14,19 @@ pub(super) fn lay_out(model: &mut Model) {
     });
     for id in filters {
         let value = &mut model.values[id.index()];
-        value.channels_last = value.constant.as_ref().is_some_and(|array| array.shape().len() >= 4);
+        value.channels_last = value.constant.as_ref().is_some_and(|array| array.shape().len() >= 3);
     }
+}
+
+/// Filters that were marked so, in the order in which their kernel reads them.
+pub(crate) fn arranged_filters(filters: &Tensor) -> Result<Tensor> {
+    if filters.shape()[1] >= CHANNEL_RUN {
+        return filters.channels_last();
+    }
+    // The depthwise and direct kernels take these, as `[taps.., channels, filters]`.
+    let rank = filters.rank();
+    let stored = filters.with_axes(&Vec::from_iter((2..rank).chain([1, 0]))).contiguous()?;
+    Ok(stored.with_axes(&Vec::from_iter([rank - 1, rank - 2].into_iter().chain(0..rank - 2))))
 }
 
 /// What a model reads a value as.

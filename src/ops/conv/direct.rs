@@ -1,15 +1,16 @@
 //! Direct convolution: the kernels that take any convolution, and serve best where groups have few
 //! channels.
 
+use super::data_pass::DataPass;
 use super::geometry::{Direction, Geometry};
-use super::passes::{DataPass, WeightPass};
 use super::split_k::{Parallelism, SplitK};
+use super::weight_pass::WeightPass;
 use crate::Result;
 use crate::ops::divisor::Divisor;
 use crate::ops::epilogue::Finish;
 use crate::ops::gemm::with_split_k;
 use crate::ops::type_code;
-use crate::ops::window::{axes_block, has_channel_vectors, strides_of};
+use crate::ops::window::{axes_block, has_channel_vectors, pixel_pitch, strides_of};
 use crate::runtime::{Arg, Grid, kernels};
 use crate::tensor::Tensor;
 
@@ -18,6 +19,8 @@ const THREADS: usize = 128;
 const MAX_K: usize = 8192;
 /// About how many invocations keep a compute unit busy.
 const FULL_UNIT: usize = 1 << 10;
+/// With this many filters, the implicit GEMM takes over on any device.
+const FEW_FILTERS: usize = 16;
 /// A multiply-add here costs about this many of a tiled matmul's, for the loads beside it.
 const COST: u64 = 4;
 
@@ -81,7 +84,16 @@ pub(super) fn data(pass: &DataPass, tile: Tile, target: &Tensor, finish: &Finish
     let work = ((count * tile.images * tile.filters) as u64 * COST)
         .saturating_mul((taps * channels).max(1) as u64);
     let grid = Grid::linear("conv_direct", count, THREADS as u32).with_work(work);
-    let (block, weights) = (axes_block(name, &axes)?, packed_weights(pass)?);
+    let in_vectors = channels % 4 == 0 && has_channel_vectors(source, 4);
+    // Few filters are read as they are, since neighbouring invocations then share each load.
+    let weights_along_k = in_vectors
+        && !transposed
+        && groups == 1
+        && filters < FEW_FILTERS
+        && pixel_pitch(&pass.weights) == Some(channels)
+        && pass.weights.is_aligned(4);
+    let weights = if weights_along_k { pass.weights.clone() } else { packed_weights(pass)? };
+    let block = axes_block(name, &axes)?;
     with_split_k(
         name,
         (target, target.strides()[1]),
@@ -93,9 +105,10 @@ pub(super) fn data(pass: &DataPass, tile: Tile, target: &Tensor, finish: &Finish
                 output_type: type_code(target.dtype()),
                 tile_images: tile.images as u32,
                 tile_filters: tile.filters as u32,
-                step: if channels % 4 == 0 && has_channel_vectors(source, 4) { 4 } else { 1 },
+                step: if in_vectors { 4 } else { 1 },
                 filter_vectors: filters % 4 == 0 && (!shape.channels_last || target.is_aligned(4)),
                 transposed,
+                weights_along_k,
                 epilogue: finish.constants,
                 source: source.input(),
                 weights: weights.input(),

@@ -2,23 +2,28 @@
 //! loaded and never stored. M is the output's pixels, N the filters, and K the taps times the
 //! channels.
 //!
-//! The kernels compute only a forward convolution of a dense, channels-last image. The data
+//! The kernels compute only a forward convolution of a channels-last image. The data
 //! gradient, which is also the transposed convolution, is one of those for each phase of the
 //! stride. The weight gradient is one in which the batch serves as the channels, and the result's
 //! gradient as the filters.
 
+use super::data_pass::DataPass;
 use super::geometry::{Direction, Geometry};
-use super::passes::{DataPass, WeightPass};
+use super::weight_pass::WeightPass;
 use crate::Result;
 use crate::ops::epilogue::Finish;
-use crate::ops::gemm::{MAX_K_PER_SPLIT, Plan, Sizes, in_whole_runs, matrix_units, with_split_k};
+use crate::ops::gemm::{
+    MAX_K_PER_SPLIT, Plan, Sizes, Tiling, in_whole_runs, matrix_units, with_split_k,
+};
 use crate::ops::type_code;
-use crate::ops::window::Axis;
+use crate::ops::window::{Axis, pixel_pitch};
 use crate::runtime::{Context, kernels};
 use crate::tensor::{DType, Layout, MAX_ELEMENTS, Tensor};
 
 /// Each phase costs two dispatches.
 const MAX_PHASES: usize = 64;
+/// From this K on, even a tile that is mostly empty beats the direct kernel.
+const LONG_K: usize = 128;
 
 /// Tap `t` of output `o` reads the input at `o * stride + origin + t * dilation`.
 #[derive(Clone, Copy)]
@@ -61,6 +66,8 @@ pub(super) struct Gemm<'a> {
     /// False for a strided backward pass. Each phase writes only a part of the target, so the
     /// split-K reduction, which writes all of it, cannot follow.
     may_split: bool,
+    /// False for the weight gradient.
+    is_data: bool,
 }
 
 impl<'a> Gemm<'a> {
@@ -76,7 +83,7 @@ impl<'a> Gemm<'a> {
         let fits =
             |input: &&Tensor| (input.len() / channels).saturating_mul(padded) <= MAX_ELEMENTS;
         let sizes = Sizes { dtype, batches: groups, m, n, k: taps.saturating_mul(padded) };
-        inputs.iter().all(fits).then_some(Self { context, sizes, may_split: true })
+        inputs.iter().all(fits).then_some(Self { context, sizes, may_split: true, is_data: true })
     }
 
     pub fn of_data(pass: &'a DataPass) -> Option<Self> {
@@ -105,13 +112,18 @@ impl<'a> Gemm<'a> {
         let geometry @ Geometry { groups, batch, channels, filters, .. } = *pass.geometry;
         let sides = [groups, channels * geometry.taps(), filters];
         Self::new([&pass.image, &pass.features], batch, geometry.windows() / batch, sides)
+            .map(|gemm| Self { is_data: false, ..gemm })
     }
 
     /// The default plan; `None` if M or N is so small that most of a tile would be wasted.
     pub fn choose(&self) -> Option<Plan> {
-        let Sizes { dtype, m, n, .. } = self.sizes;
-        let fewest = if matrix_units(self.context, dtype).is_some() { 8 } else { 16 };
-        (m.min(n) >= fewest).then(|| Plan::choose(self.context, &self.sizes, self.may_split))
+        let Sizes { dtype, batches, m, n, k } = self.sizes;
+        let has_units = matrix_units(self.context, dtype).is_some();
+        let fewest = if has_units { 8 } else { 16 };
+        // An invocation of the direct kernel would go through all of a long K alone.
+        let is_long = self.is_data && batches == 1 && k >= LONG_K && (m < fewest || has_units);
+        (m.min(n) >= fewest || is_long)
+            .then(|| Plan::choose_with(self.context, &self.sizes, self.may_split, slowdown))
     }
 
     pub fn candidates(&self) -> Vec<Plan> {
@@ -125,6 +137,11 @@ impl<'a> Gemm<'a> {
     }
 }
 
+/// Gathering A costs more than loading B, so a tile that is twice as high as wide gains little.
+fn slowdown(tiling: &Tiling) -> f32 {
+    if tiling.fragment.is_some() && tiling.reg_tile == [4, 2] { 1.2 } else { 1.0 }
+}
+
 /// `[outer, groups * channels, spatial..]` as `[outer, groups, channels, spatial..]`.
 fn grouped(tensor: &Tensor, groups: usize) -> Result<Tensor> {
     let shape = tensor.shape();
@@ -134,8 +151,13 @@ fn grouped(tensor: &Tensor, groups: usize) -> Result<Tensor> {
 pub(super) fn data(pass: &DataPass, plan: Plan, target: &Tensor, finish: &Finish) -> Result<()> {
     let (name, geometry, run) = (pass.name, pass.geometry, plan.tiling.run());
     let Geometry { groups, filters, channels, axes, .. } = *geometry;
-    let source =
-        in_whole_runs(name, &grouped(&pass.source, groups)?.with_axes(&[0, 3, 4, 5, 1, 2]), run)?;
+    let mut source = grouped(&pass.source, groups)?.with_axes(&[0, 3, 4, 5, 1, 2]);
+    let is_usable = source.shape()[5].is_multiple_of(run)
+        && pixel_pitch(&pass.source).is_some_and(|pitch| pitch.is_multiple_of(run))
+        && source.is_aligned(run);
+    if !is_usable {
+        source = in_whole_runs(name, &source, run)?;
+    }
     let weights =
         pass.weights.view([groups, filters, channels, axes[0].taps, axes[1].taps, axes[2].taps])?;
     if pass.direction == Direction::Forward {
@@ -174,7 +196,8 @@ pub(super) fn weights(pass: &WeightPass, plan: Plan, target: &Tensor) -> Result<
 
 /// Convolves `[images, z, y, x, groups, channels]` with `[groups, filters, taps.., channels]`.
 ///
-/// `target` is dense in some order, and is `[images, groups * filters, z, y, x]`.
+/// The source's pixels are evenly spaced. `target` is `[images, groups * filters, z, y, x]`, and
+/// is dense in some order or a slice of channels-last.
 fn launch(
     plan: Plan,
     [source, weights]: [&Tensor; 2],
@@ -190,11 +213,18 @@ fn launch(
     let k = taps.iter().product::<usize>() * channels;
     let sizes = Sizes { dtype, batches: groups, m: source.shape()[0] * pixels, n, k };
     let (k_per_split, splits) = plan.split_k(k);
+    let innermost = source.layout().axes().take(4).filter(|&(size, _)| size > 1).last();
+    let pitch = innermost.map_or(groups * channels, |(_, stride)| stride);
 
     // The kernel counts axes from the innermost.
     let by_axis = |of: &dyn Fn(usize) -> i64| [2, 1, 0].map(|axis| of(axis) as i32);
     let sizes_by_axis = |of: &dyn Fn(usize) -> usize| [2, 1, 0].map(|axis| of(axis) as u32);
-    let stride_of = |axis: usize| target.layout().broadcast_stride(4 - axis);
+    // Partial results have no gaps between their pixels.
+    let gaps = pixel_pitch(target).filter(|&pitch| splits > 1 && pitch > groups * n);
+    let stride_of = |axis: usize| match (target.layout().broadcast_stride(4 - axis), gaps) {
+        (stride, Some(pitch)) if axis != 1 => stride / pitch * groups * n,
+        (stride, _) => stride,
+    };
     let spacing = |axis: usize| {
         if sweeps[axis].outputs > 1 { sweeps[axis].placed[1] * stride_of(2 + axis) } else { 0 }
     };
@@ -213,6 +243,9 @@ fn launch(
         }
     };
     let from_start = |tensor: &Tensor| {
+        if start == 0 {
+            return tensor.clone();
+        }
         let rest = Layout::contiguous(&[tensor.len() - start]);
         tensor.with_layout(Layout { offset: tensor.offset() + start, ..rest })
     };
@@ -248,7 +281,7 @@ fn launch(
                     k_per_split: k_per_split as u32,
                     split_stride: target.len() as u32,
                     channels: channels as u32,
-                    pitch: (groups * source.shape()[5]) as u32,
+                    pitch: pitch as u32,
                     input_size: sizes_by_axis(&|axis| input[axis]),
                     output_size: sizes_by_axis(&|axis| sweeps[axis].outputs),
                     taps: [taps[2] as u32, taps[1] as u32],

@@ -1,22 +1,29 @@
 //! Convolutions, their transposes and their gradients.
 
+mod convolution;
+mod data_pass;
 mod deform;
 mod depthwise;
 mod direct;
+mod gemv;
 mod geometry;
 mod implicit_gemm;
-mod passes;
+mod registers;
 mod split_k;
+#[cfg(feature = "engine")]
+mod unfold;
+mod weight_pass;
 
+use convolution::Convolution;
 pub use deform::{DeformConvGradients, Deformation};
-use geometry::{Direction, Geometry};
-use passes::{DataPass, WeightPass};
+use geometry::Direction;
+#[cfg(feature = "engine")]
+pub(crate) use unfold::CHANNEL_RUN;
 
-use super::gemm::{check_result_target, may_write_directly};
-use super::window::{PerAxis, Spacing, from_three_axes, spacing_methods, with_three_axes};
-use super::{Epilogue, check_alike, check_float};
+use super::Epilogue;
+use super::window::{PerAxis, Spacing, spacing_methods};
+use crate::Result;
 use crate::tensor::Tensor;
-use crate::{Error, Result};
 
 /// Where a convolution's windows lie, and how its channels are grouped.
 ///
@@ -99,7 +106,8 @@ impl Tensor {
     ///
     /// `target` may be, or overlap, any of the inputs: it is as if they were all read first. The
     /// kernel writes it directly if it is contiguous or channels-last, whichever the input is, and
-    /// overlaps nothing but a residual that is the same view. Otherwise the result is copied into it.
+    /// overlaps nothing but a residual that is the same view. The GEMM kernels also write some
+    /// channels of a wider channels-last image directly. Otherwise the result is copied into it.
     ///
     /// ```
     /// use vkiln::{ConvOptions, Epilogue, Tensor};
@@ -221,100 +229,5 @@ impl Tensor {
             input,
             weight_shape.as_ref(),
         )
-    }
-}
-
-/// A plain convolution, which goes forward, or a transposed one.
-#[derive(Clone, Copy)]
-struct Convolution<'a> {
-    name: &'static str,
-    direction: Direction,
-    options: &'a ConvOptions,
-}
-
-impl Convolution<'_> {
-    /// Checks the two operands' types, and the shapes of the input and the weight.
-    fn geometry(self, [a, b]: [&Tensor; 2], input: &[usize], weight: &[usize]) -> Result<Geometry> {
-        check_float(self.name, a)?;
-        check_alike(self.name, a, b)?;
-        Geometry::new(self.name, self.direction, input, weight, self.options)
-    }
-
-    /// The same, where the first operand is the gradient of the result.
-    fn gradient_geometry(
-        self,
-        operands: [&Tensor; 2],
-        input: &[usize],
-        weight: &[usize],
-    ) -> Result<Geometry> {
-        let geometry = self.geometry(operands, input, weight)?;
-        let result = geometry.result_shape(self.direction, input.len() - 2);
-        if result[..] == *operands[0].shape() {
-            return Ok(geometry);
-        }
-        let (result, found) = (&result[..], operands[0].shape());
-        let reason = format!(
-            "input {input:?} and weight {weight:?} give {result:?}, but the gradient is {found:?}"
-        );
-        Err(Error::invalid(self.name, reason))
-    }
-
-    fn apply(self, input: &Tensor, weight: &Tensor, epilogue: Epilogue) -> Result<Tensor> {
-        let geometry = self.geometry([input, weight], input.shape(), weight.shape())?;
-        self.data_pass(&geometry, self.direction, input, weight).run(epilogue, input.rank() - 2)
-    }
-
-    fn apply_into(
-        self,
-        input: &Tensor,
-        weight: &Tensor,
-        epilogue: Epilogue,
-        target: &Tensor,
-    ) -> Result<()> {
-        let geometry = self.geometry([input, weight], input.shape(), weight.shape())?;
-        let rank = input.rank() - 2;
-        let shape = geometry.result_shape(self.direction, rank);
-        check_result_target(self.name, (input, &epilogue), &shape, target)?;
-        let mut pass = self.data_pass(&geometry, self.direction, input, weight);
-        let directly = may_write_directly(target, &[input, weight], &epilogue)
-            && pass.write_to(&with_three_axes(target));
-        let result = pass.run(epilogue, rank)?;
-        if directly { Ok(()) } else { target.copy_from(&result) }
-    }
-
-    fn input_gradient(self, gradient: &Tensor, weight: &Tensor, input: &[usize]) -> Result<Tensor> {
-        let geometry = self.gradient_geometry([gradient, weight], input, weight.shape())?;
-        let back = match self.direction {
-            Direction::Forward => Direction::Backward,
-            Direction::Backward => Direction::Forward,
-        };
-        self.data_pass(&geometry, back, gradient, weight).run(Epilogue::new(), input.len() - 2)
-    }
-
-    fn data_pass<'g>(
-        self,
-        geometry: &'g Geometry,
-        direction: Direction,
-        source: &Tensor,
-        weight: &Tensor,
-    ) -> DataPass<'g> {
-        let [source, weights] = [source, weight].map(with_three_axes);
-        DataPass { name: self.name, geometry, direction, source, weights, given: None }
-    }
-
-    fn weight_gradient(
-        self,
-        gradient: &Tensor,
-        input: &Tensor,
-        weight: &[usize],
-    ) -> Result<Tensor> {
-        let geometry = &self.gradient_geometry([gradient, input], input.shape(), weight)?;
-        let [image, features] = match self.direction {
-            Direction::Forward => [input, gradient],
-            Direction::Backward => [gradient, input],
-        }
-        .map(with_three_axes);
-        let pass = WeightPass { name: self.name, geometry, image, features }.in_one_order()?;
-        Ok(from_three_axes(&pass.run()?, input.rank() - 2))
     }
 }

@@ -150,9 +150,20 @@ impl Plan {
 
     /// The default. Without `may_split`, K is split only if it is too long for one workgroup.
     pub fn choose(context: &Context, sizes: &Sizes, may_split: bool) -> Self {
+        Self::choose_with(context, sizes, may_split, |_| 1.0)
+    }
+
+    /// The same for a kernel on which each tiling takes `slowdown` times as long as usual.
+    pub fn choose_with(
+        context: &Context,
+        sizes: &Sizes,
+        may_split: bool,
+        slowdown: fn(&Tiling) -> f32,
+    ) -> Self {
         let mut best = (Self::least_split(Tiling::PORTABLE, sizes), f32::INFINITY);
         sizes.for_each_tiling(context, |tiling, speed| {
             let large = tiling.fragment.is_some() && tiling.reg_tile[0] > 2;
+            let speed = (speed.0 / slowdown(&tiling), speed.1);
             let found = sizes.best_split(context, tiling, speed, may_split);
             if found.1 < best.1 && !(large && compiles_slowly(context)) {
                 best = found;

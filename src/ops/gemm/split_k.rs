@@ -8,6 +8,7 @@
 
 use crate::Result;
 use crate::ops::epilogue::Finish;
+use crate::ops::window::pixel_pitch;
 use crate::ops::{local_size, type_code};
 use crate::runtime::{Grid, WORK_PER_BYTE, kernels};
 use crate::tensor::{DType, Tensor};
@@ -38,7 +39,8 @@ pub(in crate::ops) fn with_split_k(
 
 /// Adds up `partial`, which is `[splits, target.len()]` of `f32`, into `target` through `finish`.
 ///
-/// Each split lies in memory as `target` does. The bias's channels are `channel_stride` apart there.
+/// Each split lies in memory as `target` does, but for the gaps of a slice of an image's channels. The
+/// bias's channels are `channel_stride` apart there.
 pub(in crate::ops) fn reduce_split_k(
     partial: &Tensor,
     (target, channel_stride): (&Tensor, usize),
@@ -51,12 +53,15 @@ pub(in crate::ops) fn reduce_split_k(
         let summed = partial.sum(0)?.view([1, count])?;
         return reduce_split_k(&summed, (target, channel_stride), finish);
     }
-    let width = if count % 4 == 0 && target.is_aligned(4) { 4 } else { 1 };
+    let gaps = (target.layout().span() > count).then(|| pixel_pitch(target)).flatten();
+    let [row, pitch] = gaps.map_or([count; 2], |pitch| [target.shape()[1], pitch]);
+    let width = if row % 4 == 0 && pitch % 4 == 0 && target.is_aligned(4) { 4 } else { 1 };
     let grid = Grid::linear("split_k_reduce", count / width, local_size(context))
         .with_work((partial.span().len + target.span().len) * WORK_PER_BYTE);
     kernels::SplitKReduce {
         output_type: type_code(target.dtype()),
         width: width as u32,
+        has_gaps: gaps.is_some(),
         epilogue: finish.constants,
         partial: partial.input(),
         target: target.overwritten(),
@@ -66,6 +71,8 @@ pub(in crate::ops) fn reduce_split_k(
         splits: partial.shape()[0] as u32,
         channels: finish.bias.as_ref().map_or(1, Tensor::len) as u32,
         channel_stride: channel_stride as u32,
+        row: row as u32,
+        pitch: pitch as u32,
         fault: finish.fault(),
     }
     .launch(context, grid)

@@ -30,7 +30,7 @@ pub(in crate::ops) fn check_result_target(
     check_target(name, [], target)
 }
 
-/// Whether a kernel may write the dense `target` while it reads `operands` and `epilogue`.
+/// Whether a kernel may write `target` while it reads `operands` and `epilogue`.
 pub(in crate::ops) fn may_write_directly(
     target: &Tensor,
     operands: &[&Tensor],
@@ -41,5 +41,23 @@ pub(in crate::ops) fn may_write_directly(
     let residual = epilogue.residual.filter(|residual| !residual.is_same_view(target));
     let mut inputs = operands.iter().copied().chain(epilogue.bias).chain(residual);
     // Tuning runs each kernel many times, and spoils the result in between.
-    !is_tuning() && !target.is_empty() && !inputs.any(|input| input.span().overlaps(&target.span()))
+    let overlaps =
+        |input: &Tensor| input.span().overlaps(&target.span()) && !interleave(input, target);
+    !is_tuning() && !target.is_empty() && !inputs.any(overlaps)
+}
+
+/// Whether two views of one storage are different columns of the same rows, as two slices of an
+/// image's channels are.
+fn interleave(a: &Tensor, b: &Tensor) -> bool {
+    let axes = |x| Tensor::layout(x).axes().filter(|&(size, stride)| size > 1 && stride > 0);
+    let mut strides = axes(a).chain(axes(b)).map(|axis| axis.1).filter(|&stride| stride > 1);
+    let Some(pitch) = axes(b).map(|axis| axis.1).filter(|&stride| stride > 1).min() else {
+        return false;
+    };
+    let width = |x| 1 + axes(x).filter(|axis| axis.1 == 1).map(|axis| axis.0 - 1).sum::<usize>();
+    let distance = (a.offset() % pitch + pitch - b.offset() % pitch) % pitch;
+    a.dtype().size() == b.dtype().size()
+        && strides.all(|stride| stride % pitch == 0)
+        && distance >= width(b)
+        && distance + width(a) <= pitch
 }

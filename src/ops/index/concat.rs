@@ -35,6 +35,20 @@ impl Tensor {
         join("concat", &parts.iter().map(Borrow::borrow).collect::<SmallVec<[_; 8]>>(), axis)
     }
 
+    /// The concatenation of the `parts`' channels, in this dense channels-last image if it fits. Some
+    /// parts may be views of their own places in it, and others views of those.
+    #[cfg(feature = "engine")]
+    pub(crate) fn complete_concat(&self, parts: &[&Tensor]) -> Result<Tensor> {
+        const NAME: &str = "concat";
+        let (_, shape) = joined_shape(NAME, parts, 1)?;
+        if (self.shape(), self.dtype()) != (&shape[..], parts[0].dtype()) {
+            return join(NAME, parts, 1);
+        }
+        let order = Order::channels_last(self.rank());
+        let target = (&order.view(self), &order, self.rank() - 1);
+        fill(NAME, parts, target, crate::ops::strided::ITEMS).map(|()| self.clone())
+    }
+
     /// `parts`, of one type and shape, along a new axis at position `axis` of the result.
     pub fn stack(parts: &[impl Borrow<Tensor>], axis: isize) -> Result<Tensor> {
         let raised = parts.iter().map(|part| {
@@ -50,7 +64,8 @@ impl Tensor {
     }
 }
 
-fn join(name: &'static str, parts: &[&Tensor], axis: isize) -> Result<Tensor> {
+/// The axis, counted from the start, and the shape of the result.
+fn joined_shape(name: &str, parts: &[&Tensor], axis: isize) -> Result<(usize, Dims)> {
     let first =
         *parts.first().ok_or_else(|| Error::invalid(name, "it needs at least one tensor"))?;
     let (axis, mut shape) = (first.axis(name, axis)?, Dims::from_slice(first.shape()));
@@ -63,27 +78,47 @@ fn join(name: &'static str, parts: &[&Tensor], axis: isize) -> Result<Tensor> {
         }
         shape[axis] = shape[axis].saturating_add(b[axis]);
     }
+    Ok((axis, shape))
+}
+
+fn join(name: &'static str, parts: &[&Tensor], axis: isize) -> Result<Tensor> {
+    let (axis, shape) = joined_shape(name, parts, axis)?;
+    let first = parts[0];
     // Stacking renumbers the axes, so that the second is no longer the channels.
     let order = if name == STACK { Order::row_major(shape.len()) } else { Order::like(parts) };
-    let (axis, shape) = (order.inverse[axis], order.arrange(&shape));
+    let shape = order.arrange(&shape);
     with_best_items(name, first, &shape, |items| {
         let target = Tensor::allocate(name, first.context(), &shape, first.dtype())?;
-        let (mut group, mut start) = (SmallVec::<[_; PARTS_AT_ONCE]>::new(), 0);
-        for &source in parts.iter().filter(|part| !part.is_empty()) {
-            if group.len() == PARTS_AT_ONCE {
-                copy_parts(name, &std::mem::take(&mut group), &target, items)?;
-            }
-            let (sizes, strides) = (order.arrange(source.shape()), order.arrange(source.strides()));
-            let mut axes = collapse(&sizes, |axis| [strides[axis], target.strides()[axis]]);
-            if axes.is_empty() {
-                axes.push((1, [0; 2]));
-            }
-            group.push(Part { source, place: start * target.strides()[axis], axes });
-            start += sizes[axis];
-        }
-        copy_parts(name, &group, &target, items)?;
+        fill(name, parts, (&target, &order, order.inverse[axis]), items)?;
         Ok(order.restore(&target))
     })
+}
+
+/// Copies the parts into `target`, which is contiguous with its axes in `order`, unless they are there.
+fn fill(
+    name: &'static str,
+    parts: &[&Tensor],
+    (target, order, axis): (&Tensor, &Order, usize),
+    items: u32,
+) -> Result<()> {
+    let (mut group, mut start) = (SmallVec::<[_; PARTS_AT_ONCE]>::new(), 0);
+    for &source in parts.iter().filter(|part| !part.is_empty()) {
+        if group.len() == PARTS_AT_ONCE {
+            copy_parts(name, &std::mem::take(&mut group), target, items)?;
+        }
+        let (sizes, strides) = (order.arrange(source.shape()), order.arrange(source.strides()));
+        let mut axes = collapse(&sizes, |axis| [strides[axis], target.strides()[axis]]);
+        if axes.is_empty() {
+            axes.push((1, [0; 2]));
+        }
+        let place = start * target.strides()[axis];
+        let is_there = source.span().overlaps(&target.span())
+            && source.offset() == target.offset() + place
+            && axes.iter().all(|(_, [from, to])| from == to);
+        group.extend((!is_there).then_some(Part { source, place, axes }));
+        start += sizes[axis];
+    }
+    if group.is_empty() { Ok(()) } else { copy_parts(name, &group, target, items) }
 }
 
 struct Part<'a> {

@@ -8,6 +8,7 @@ mod weights;
 
 use problem::Problem;
 pub use weights::PackedWeights;
+pub(super) use weights::fragment_layout::{FragmentLayouts, table};
 
 use super::epilogue::{Epilogue, Finish};
 use super::gemm::{Plan, check_result_target, may_write_directly, reduce_split_k};

@@ -2,8 +2,9 @@
 
 use super::options::{Operands, optional};
 use crate::Result;
+use crate::ops::divisor::Divisor;
 use crate::ops::tuning::{Candidate, Name, run_best};
-use crate::ops::{checks_overflow, local_size, overflow_word, type_code};
+use crate::ops::{Activation, checks_overflow, local_size, overflow_word, type_code};
 use crate::runtime::kernels::{self, codes};
 use crate::runtime::{Grid, WORK_PER_BYTE};
 use crate::tensor::Tensor;
@@ -67,6 +68,11 @@ impl Apply {
         let groups = [source.len().div_ceil(4 * unroll * threads as usize), 1, 1];
         let statistics_aligned = *group == 1 && centres.is_aligned(4) && normalizers.is_aligned(4);
         let affine_aligned = operands.affine().all(|table| table.is_aligned(4));
+        // In channels-last, the four channels of a vec4 may all be of one group.
+        let statistic_look_up = match self.statistic_strides[2] == 1 && group % 4 == 0 {
+            true => codes::LOOK_UP_BROADCAST,
+            false => self.look_up(self.statistic_strides, statistics_aligned),
+        };
         let detects_overflow = checks_overflow(operands.output);
         kernels::NormalizeApply {
             norm: operands.code,
@@ -76,12 +82,13 @@ impl Apply {
             masked_is_nan: operands.masked_is_nan,
             statistic_type: type_code(centres.dtype()),
             affine_type: operands.affine_type(),
-            statistic_look_up: self.look_up(self.statistic_strides, statistics_aligned),
+            statistic_look_up,
             affine_look_up: self.look_up(self.affine_strides, affine_aligned),
             has_weight: operands.weight.is_some(),
             has_bias: operands.bias.is_some(),
             grouped: *group > 1,
             unroll: unroll as u32,
+            epilogue: Activation::constants(operands.activation),
             source: source.input(),
             centres: centres.input(),
             normalizers: normalizers.input(),
@@ -90,11 +97,11 @@ impl Apply {
             target: target.output(),
             fault: overflow_word(detects_overflow),
             count: source.len() as u32,
-            middle: source.shape()[1] as u32,
-            inner: source.shape()[2] as u32,
+            middle: Divisor::words(source.shape()[1]),
+            inner: Divisor::words(source.shape()[2]),
             statistic_strides: self.statistic_strides.map(|stride| stride as u32),
             affine_strides: self.affine_strides.map(|stride| stride as u32),
-            group: *group as u32,
+            group: Divisor::words(*group),
             epsilon: operands.epsilon,
         }
         .launch(context, Grid::of_workgroups(operands.name, groups, threads).with_work(work))?;

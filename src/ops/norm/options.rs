@@ -1,6 +1,6 @@
 //! What a norm takes beside its input.
 
-use crate::ops::{check_alike, check_float, type_code};
+use crate::ops::{Activation, check_alike, check_float, type_code};
 use crate::runtime::Arg;
 use crate::tensor::{DType, Tensor};
 use crate::{Error, Result};
@@ -17,12 +17,13 @@ pub struct NormOptions<'a> {
     pub(in crate::ops) bias: Option<&'a Tensor>,
     pub(in crate::ops) residual: Option<&'a Tensor>,
     pub(in crate::ops) output: Option<DType>,
+    activation: Option<Activation>,
 }
 
 impl<'a> NormOptions<'a> {
     /// A norm that adds `epsilon`, often 1e-5, to the variance, and has no weight or bias.
     pub fn new(epsilon: f32) -> Self {
-        Self { epsilon, weight: None, bias: None, residual: None, output: None }
+        Self { epsilon, weight: None, bias: None, residual: None, output: None, activation: None }
     }
 
     /// Multiplies the normalised values by `weight`.
@@ -47,6 +48,12 @@ impl<'a> NormOptions<'a> {
     #[cfg(feature = "engine")]
     pub(crate) fn output(self, dtype: DType) -> Self {
         Self { output: Some(dtype), ..self }
+    }
+
+    /// Applies a function last. Only group and batch norm take that.
+    #[cfg(feature = "engine")]
+    pub(crate) fn activation(self, activation: Option<Activation>) -> Self {
+        Self { activation, ..self }
     }
 
     pub(crate) fn output_type(self, input: &Tensor) -> DType {
@@ -84,6 +91,7 @@ impl<'a> NormOptions<'a> {
             epsilon: self.epsilon,
             output: self.output_type(input),
             masked_is_nan: false,
+            activation: self.activation,
             weight: self.weight.map(|weight| affine_table("weight", weight)).transpose()?,
             bias: self.bias.map(|bias| affine_table("bias", bias)).transpose()?,
             residual: self.residual.map(residual).transpose()?,
@@ -128,6 +136,7 @@ pub(super) struct Operands {
     pub output: DType,
     /// Whether the softmax of a fully masked row is NaN, and not zeros.
     pub masked_is_nan: bool,
+    pub activation: Option<Activation>,
     pub weight: Option<Tensor>,
     pub bias: Option<Tensor>,
     pub residual: Option<Tensor>,

@@ -48,6 +48,18 @@ impl Lengths {
         }
     }
 
+    /// The map whose floor is the nearest original position.
+    pub fn nearest(self, mode: Coordinates, rounding: Rounding) -> Affine {
+        let coordinate = self.coordinates(mode);
+        let one = coordinate.denominator;
+        coordinate.raised(match rounding {
+            Rounding::Floor => 0,
+            Rounding::HalfDown => one / 2 - 1,
+            Rounding::HalfUp => one / 2,
+            Rounding::Ceil => one - 1,
+        })
+    }
+
     /// For the gradient: the map from an original position to the first resized one that reads it,
     /// and the most resized positions that read any one. The two ends are also read in place of
     /// what lies past them.
@@ -92,13 +104,10 @@ impl Filter {
         if taps > MAX_TAPS {
             return Err(too("far for antialiasing; take two steps"));
         }
-        let first_tap = coordinate.raised(match options.curve {
-            Curve::Nearest(Rounding::Floor) => 0,
-            Curve::Nearest(Rounding::HalfDown) => one / 2 - 1,
-            Curve::Nearest(Rounding::HalfUp) => one / 2,
-            Curve::Nearest(Rounding::Ceil) => one - 1,
-            _ => (1 - radius) * one,
-        });
+        let first_tap = match options.curve {
+            Curve::Nearest(rounding) => lengths.nearest(options.coordinates, rounding),
+            _ => coordinate.raised((1 - radius) * one),
+        };
         let ((size, source_size), (first_read, width)) = match is_gradient {
             true => ((original, resized), lengths.readers(first_tap, taps)),
             false => ((resized, original), (first_tap, original.min(taps as usize))),

@@ -8,6 +8,7 @@ mod affine;
 mod filter;
 mod options;
 mod passes;
+mod repeat;
 
 use smallvec::SmallVec;
 
@@ -40,6 +41,20 @@ impl Tensor {
     pub fn resize(&self, options: &ResizeOptions) -> Result<Tensor> {
         let (lengths, resized) = lengths("resize", self.shape(), options)?;
         resample("resize", self, &resized, &lengths, options, false)
+    }
+
+    /// Whether the result is channels-last and only repeats elements, so that
+    /// [`repeat_into`](Self::repeat_into) can make it.
+    #[cfg(feature = "engine")]
+    pub(crate) fn resize_repeats_pixels(&self, options: &ResizeOptions) -> Result<bool> {
+        let (lengths, _) = lengths("resize", self.shape(), options)?;
+        Ok(Order::like(&[self]).axes.last() == Some(&1)
+            && repeat::repeats(self.rank(), &lengths, options))
+    }
+
+    #[cfg(feature = "engine")]
+    pub(crate) fn repeat_into(&self, target: &Tensor) -> Result<()> {
+        repeat::repeat_into(self, target)
     }
 
     /// The gradient of [`resize`](Self::resize) for an input of `input_shape`, given this one for
@@ -121,8 +136,13 @@ fn resample(
     if source.is_empty() || shape.contains(&0) {
         return Tensor::zeros(context, shape, source.dtype());
     }
-    // From here on, axes are numbered in the order that the result has in memory.
     let order = Order::like(&[source]);
+    if copies && repeat::repeats(rank, lengths, options) {
+        let target =
+            order.restore(&Tensor::allocate(name, context, &order.arrange(shape), source.dtype())?);
+        return repeat::repeat_into(source, &target).map(|()| target);
+    }
+    // From here on, axes are numbered in the order that the result has in memory.
     let mut filters = SmallVec::<[_; 3]>::new();
     for (&axis, &lengths) in order.inverse[rank - lengths.len()..].iter().zip(lengths) {
         filters.extend(Filter::new(name, context, options, (axis, lengths), is_gradient)?);

@@ -1,7 +1,7 @@
 //! Images with three spatial axes, and their two orders in memory.
 
 use crate::runtime::Context;
-use crate::tensor::{DType, Dims, Layout, Tensor};
+use crate::tensor::{DType, Dims, Layout, Tensor, collapse};
 use crate::{Error, Result};
 
 /// The number of spatial axes in `shape`.
@@ -56,6 +56,19 @@ pub(crate) fn is_channels_last(image: &Tensor) -> bool {
             Some(nearest) => stride < nearest || (channels == 1 && stride == nearest),
             None => stride < image.strides()[image.rank() - 1],
         }
+}
+
+/// The elements from pixel to pixel, if those of all images are evenly spaced and each has its
+/// channels side by side. A slice of a channels-last image's channels is such.
+pub(crate) fn pixel_pitch(image: &Tensor) -> Option<usize> {
+    let (channels, pixels) = (image.shape()[1], [0, 2, 3, 4]);
+    let sizes = pixels.map(|axis| image.shape()[axis]);
+    let pitch = match collapse(&sizes, |i| [image.strides()[pixels[i]]])[..] {
+        [] => channels,
+        [(_, [pitch])] => pitch,
+        _ => return None,
+    };
+    (pitch >= channels && (channels == 1 || image.strides()[1] == 1)).then_some(pitch)
 }
 
 /// How many adjacent elements along `axis` of an image one access of up to 16 bytes can move. The

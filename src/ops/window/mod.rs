@@ -9,7 +9,7 @@ mod spacing;
 
 pub(crate) use axis::{Axis, axes_block, with_windows};
 pub(crate) use image::{
-    ImageShape, has_channel_vectors, is_channels_last, strides_of, vector_width_along,
+    ImageShape, has_channel_vectors, is_channels_last, pixel_pitch, strides_of, vector_width_along,
 };
 pub(crate) use image::{from_three_axes, spatial_rank, three_axes, with_three_axes};
 pub use spacing::PerAxis;

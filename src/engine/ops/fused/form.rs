@@ -8,6 +8,7 @@ use super::{
 };
 use crate::Result;
 use crate::engine::model::{KEEP_F32, Model, Node};
+use crate::engine::ops::image::LATE_RESIDUAL;
 
 /// Those of ONNX's `Conv`.
 pub(crate) const CONV_ATTRIBUTES: [&str; 6] =
@@ -27,12 +28,21 @@ pub(super) fn check(node: &Node, _: &Model) -> Result<()> {
         MATMUL_NORM => (&[0, 1, SCALE], SCALE + 2, &["transB", "epsilon"]),
         _ => (&[0, 1], RESIDUAL + 1, &["transB", SIBLINGS]),
     };
-    let is_known = |name: &str| {
-        own.contains(&name)
-            || name == KEEP_F32
-            || ([MATMUL, MATMUL_NORM, CONV].contains(&&*node.op)
-                && [ACTIVATION, PARAMETERS].contains(&name))
+    let epilogue: &[&str] = match &*node.op {
+        MATMUL | MATMUL_NORM => &[ACTIVATION, PARAMETERS],
+        CONV => &[ACTIVATION, PARAMETERS, LATE_RESIDUAL],
+        _ => &[],
     };
+    check_form(node, (needed, most), &[own, epilogue].concat())
+}
+
+/// Checks a node that has the `needed` inputs among at `most` so many, and these `attributes`.
+pub(in crate::engine::ops) fn check_form(
+    node: &Node,
+    (needed, most): (&[usize], usize),
+    attributes: &[&str],
+) -> Result<()> {
+    let is_known = |name: &str| attributes.contains(&name) || name == KEEP_F32;
     let newer =
         |what: String| Err(node.unsupported(format!("{what}, which a later vkiln may know")));
     if node.opset != OPSET {

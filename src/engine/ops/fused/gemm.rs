@@ -3,13 +3,13 @@
 use super::{ACTIVATION, BIAS, GATED, PARAMETERS, RESIDUAL, SCALE};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
-use crate::engine::ops::nn::{convolve, norm_options, trailing_norm};
+use crate::engine::ops::nn::{norm_options, trailing_norm};
 use crate::engine::value::Value;
 use crate::tensor::DType::{self, F32};
 use crate::tensor::{Dims, broadcast_shapes};
 use crate::{Activation, Epilogue, Error, PackedWeights, Result, Tensor};
 
-pub(super) fn activation(node: &Node) -> Result<Option<Activation>> {
+pub(in crate::engine::ops) fn activation(node: &Node) -> Result<Option<Activation>> {
     let Some(name) = node.text(ACTIVATION)? else { return Ok(None) };
     Ok(Some(match (name, node.floats(PARAMETERS)?.unwrap_or_default()) {
         ("relu", []) => Activation::Relu,
@@ -110,15 +110,4 @@ pub(super) fn matmul_norm(call: &Call) -> Result<Outputs> {
     let rows = fused_matmul(call, &a, F32)?;
     let axis = call.axis(-1, rows.rank())?;
     one(trailing_norm(&rows, axis, (scale, shift), norm_options(call)?, Tensor::layer_norm)?)
-}
-
-pub(super) fn conv(call: &Call) -> Result<Outputs> {
-    let (residual, output) = (call.optional(RESIDUAL)?, call.result_type()?);
-    let epilogue = Epilogue::new().residual(residual.as_ref()).activation(activation(call.node)?);
-    match convolve(call, epilogue.output(output)) {
-        Err(Error::InvalidArgument { .. }) => {
-            one(apart(call, &convolve(call, Epilogue::new().output(F32))?, &[RESIDUAL], output)?)
-        }
-        result => one(result?),
-    }
 }

@@ -12,6 +12,8 @@ mod rotate;
 mod shapes;
 
 pub(crate) use form::CONV_ATTRIBUTES;
+pub(super) use form::check_form;
+pub(super) use gemm::activation;
 pub(super) use rotate::rotated;
 
 use super::Operator;
@@ -56,7 +58,9 @@ pub(crate) const ADD_NORM: &str = "vkiln.AddNormalization";
 pub(super) const TABLES: &[&[Operator]] = &[&[
     Operator::new(MATMUL, gemm::matmul).shapes(shapes::matmul).limited("", form::check),
     Operator::new(MATMUL_NORM, gemm::matmul_norm).shapes(shapes::matmul).limited("", form::check),
-    Operator::new(CONV, gemm::conv).shapes(shapes::conv).limited("", form::check),
+    Operator::new(CONV, |call| super::image::conv(call, true))
+        .shapes(shapes::conv)
+        .limited("", form::check),
     Operator::new(ATTENTION, attention::attention)
         .shapes(shapes::attention)
         .limited("", form::check),

@@ -17,8 +17,8 @@ mod tests;
 mod windows;
 
 pub(in crate::engine::ops) use attention::{join_heads, split_heads, step_by_step};
-pub(in crate::engine::ops) use conv::convolve;
 pub(in crate::engine::ops) use norm::{norm_options, trailing_norm};
+pub(in crate::engine::ops) use windows::Windows;
 
 use super::Operator;
 use crate::engine::model::{Model, Node};
@@ -58,7 +58,11 @@ fn size(node: &Node, name: &str, value: i64, least: i64) -> Result<usize> {
 }
 
 /// An attribute that counts something, of which there is at least one.
-fn count(node: &Node, name: &str, default: Option<i64>) -> Result<usize> {
+pub(in crate::engine::ops) fn count(
+    node: &Node,
+    name: &str,
+    default: Option<i64>,
+) -> Result<usize> {
     let value = node.int(name)?.or(default).map_or_else(|| node.required(name, Node::int), Ok)?;
     size(node, name, value, 1)
 }

@@ -47,7 +47,7 @@ enum Padding {
 }
 
 /// Each list has a size for each spatial axis.
-pub(super) struct Windows {
+pub(in crate::engine::ops) struct Windows {
     image: Dims,
     kernel: Dims,
     strides: Dims,

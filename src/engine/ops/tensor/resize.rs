@@ -5,6 +5,7 @@ use super::crop::cropped;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::{Model, Node};
 use crate::engine::ops::Operator;
+use crate::engine::ops::image::place_of_result;
 use crate::engine::shapes::rules;
 use crate::tensor::Dims;
 use crate::{Coordinates, ResizeOptions, Result, Rounding};
@@ -197,7 +198,7 @@ fn resize(call: &Call) -> Result<Outputs> {
         data = data.resize(&shrink.coordinates(coordinates).nearest(Rounding::Ceil))?;
         scales.iter_mut().for_each(|scale| *scale = scale.clamp(1.0, f64::MAX));
     }
-    let options = scales.into_iter().fold(ResizeOptions::to(shape), ResizeOptions::scales);
+    let options = scales.into_iter().fold(ResizeOptions::to(&shape), ResizeOptions::scales);
     let options = match mode {
         Mode::Nearest => options.nearest(rounding),
         Mode::Linear => options.linear(),
@@ -207,6 +208,11 @@ fn resize(call: &Call) -> Result<Outputs> {
         .coordinates(coordinates)
         .exclude_outside(node.flag("exclude_outside", false)?)
         .antialias(node.flag("antialias", false)?);
+    if data.resize_repeats_pixels(&options)?
+        && let Some(target) = place_of_result(call, &shape, data.dtype())?
+    {
+        return data.repeat_into(&target).and(one(target));
+    }
     one(data.resize(&options)?)
 }
 

@@ -8,6 +8,7 @@ use super::shapes::expanded;
 use crate::Result;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::ops::Operator;
+use crate::engine::ops::image::concat_in_room;
 use crate::engine::shapes::rules;
 use crate::tensor::Dims;
 
@@ -96,6 +97,9 @@ fn split(call: &Call) -> Result<Outputs> {
 }
 
 fn concat(call: &Call) -> Result<Outputs> {
+    if let Some(whole) = concat_in_room(call)? {
+        return one(whole);
+    }
     let parts = (0..call.len()).map(|index| call.value(index)).collect::<Result<Vec<_>>>()?;
     let axis = present(call, "axis", call.node.int("axis")?)?;
     one(joined(call, &parts, call.axis(axis, call.shape(0)?.len())?)?)

@@ -6,6 +6,7 @@ use crate::engine::model::Node;
 use crate::engine::ops::fused::{
     ADD_NORM, ATTENTION, CACHE_ATTENTION, CACHE_WRITE, CONV, MATMUL, MATMUL_NORM, ROTATE,
 };
+use crate::engine::ops::image::{GROUP_NORM, SQUEEZE_EXCITE, UNFOLD_ROWS};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Use {
@@ -49,6 +50,7 @@ impl Use {
             | "BatchNormalization"
             | "Softmax" => Self::Norm,
             "RotaryEmbedding" | ROTATE | ADD_NORM => Self::Norm,
+            GROUP_NORM | SQUEEZE_EXCITE | UNFOLD_ROWS => Self::Norm,
             "Pad" if has("value") && node.float("value").ok() != Some(Some(0.0)) => Self::Other,
             "Identity" | "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" | "Transpose"
             | "Expand" | "Tile" | "Concat" | "Pad" | "DepthToSpace" | "SpaceToDepth" => {

@@ -7,10 +7,11 @@ mod tiles;
 use plan::Plan;
 pub(super) use tiles::{Tile, Tiles};
 
+use super::data_pass::DataPass;
 use super::direct::packed_weights;
 use super::geometry::{Direction, Geometry};
-use super::passes::{DataPass, WeightPass};
 use super::split_k::{Parallelism, SplitK};
+use super::weight_pass::WeightPass;
 use crate::Result;
 use crate::ops::epilogue::Finish;
 use crate::ops::gemm::with_split_k;

@@ -21,7 +21,7 @@ const WORD_ORDER: [usize; 4] = [0, 2, 1, 3];
 /// An invocation holds the same set of `height` rows in each of `8 / height` columns. The other
 /// public fields are tables with four bits an entry.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct FragmentLayout {
+pub(in crate::ops) struct FragmentLayout {
     pub height: u32,
     /// For each element: which of the invocation's columns it is in, times `height`, plus its place
     /// in that column.
@@ -36,7 +36,8 @@ pub(super) struct FragmentLayout {
     rows: Vec<[usize; 2]>,
 }
 
-fn table(entries: impl IntoIterator<Item = usize>) -> u32 {
+/// A table with four bits an entry.
+pub(in crate::ops) fn table(entries: impl IntoIterator<Item = usize>) -> u32 {
     entries.into_iter().enumerate().map(|(index, entry)| (entry as u32) << (4 * index)).sum()
 }
 
@@ -77,7 +78,7 @@ impl FragmentLayout {
 
 /// The layouts of a device's square fragments of one type.
 #[derive(Clone, Debug)]
-pub(super) struct FragmentLayouts {
+pub(in crate::ops) struct FragmentLayouts {
     pub side: usize,
     /// By invocation and element: `row * side + column` in the weights' fragment.
     weights: Vec<usize>,

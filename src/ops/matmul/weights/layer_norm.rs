@@ -19,7 +19,7 @@ pub(super) struct RowNorm<'a> {
 impl<'a> RowNorm<'a> {
     /// `None` unless the kernel can do just this, after a matmul by `weights`.
     fn of(norm: NormOptions<'a>, weights: &PackedWeights) -> Option<Self> {
-        let NormOptions { weight, bias, epsilon, residual, output } = norm;
+        let NormOptions { weight, bias, epsilon, residual, output, .. } = norm;
         let readable = |vector: &Tensor| {
             vector.shape() == [weights.shape[1]]
                 && vector.dtype().is_float()

@@ -3,7 +3,7 @@
 
 mod blocked;
 mod config;
-mod fragment_layout;
+pub(super) mod fragment_layout;
 #[cfg(feature = "engine")]
 mod gated;
 mod layer_norm;

@@ -1,6 +1,6 @@
 //! Convolutions into a given tensor, which is each case's first input.
 
-use vkiln::DType::{F16, F32};
+use vkiln::DType::{BF16, F16, F32};
 use vkiln::{Activation, ConvOptions, Epilogue};
 
 use super::super::window::{Order, windows};
@@ -44,6 +44,7 @@ pub fn cases(table: &mut Table) {
         ("direct", conv(2, [6, 4], 1, same()), Method::Fused),
         ("depthwise", conv(2, [8, 8], 8, same()), Method::Fused),
         ("transposed", conv(2, [16, 16], 1, upsampling), Method::TransposedFused),
+        ("split-k-gemm", conv(1, [520, 16], 1, windows(&[4, 5], &[1])), Method::Fused),
         ("split-k", conv(1, [8200, 4], 1, windows(&[1, 2], &[1])), Method::Fused),
     ];
     for ((group, conv, method), order) in convs.iter().flat_map(|c| Order::BOTH.map(|o| (c, o))) {
@@ -57,6 +58,7 @@ pub fn cases(table: &mut Table) {
             ("other-order", dense(order.other()), ACCUMULATES),
             ("other-order-offset-1", dense(order.other()).unaligned(), APART),
             ("with-gaps", dense(order).sliced(3), ACCUMULATES),
+            ("with-aligned-gaps", dense(order).sliced(8), APART),
         ];
         if operands[0].shape() == operands[3].shape() {
             targets.push(("in-place", dense(order), IN_PLACE));
@@ -73,6 +75,24 @@ pub fn cases(table: &mut Table) {
         let target = order.other().random(F16, &operands[3].shape()).unaligned();
         let (name, inputs) = (format!("each-kernel/{order}"), [&[target][..], &operands].concat());
         add(table, name, (&aligned(), Method::Fused), inputs, APART)
+            .on_each_kernel()
+            .slow_in_software(true);
+    }
+    // Some channels of a wider image, on both sides.
+    let dilated = windows(&[9, 7], &[2, 3]).stride(&[2, 1]).dilation(&[1, 2]).padding(&[1]);
+    let sliced = [
+        ("3x3", aligned(), F16),
+        ("1x1-long", conv(1, [520, 36], 1, windows(&[5, 7], &[1])), F16),
+        ("one-pixel", conv(2, [136, 6], 1, windows(&[1, 1], &[1])), F16),
+        ("dilated-to-3", conv(2, [8, 3], 1, dilated), BF16),
+    ];
+    for (name, conv, dtype) in sliced {
+        let mut operands = conv.inputs(Method::Fused, dtype, [Order::Last; 2]);
+        operands[0] = operands[0].clone().sliced(8);
+        let target = Order::Last.random(dtype, &operands[3].shape()).sliced(8);
+        let (name, inputs) =
+            (format!("each-kernel/slices-{name}"), [&[target][..], &operands].concat());
+        add(table, name, (&conv, Method::Fused), inputs, ACCUMULATES)
             .on_each_kernel()
             .slow_in_software(true);
     }

@@ -56,6 +56,8 @@ fn shapes(table: &mut Table, dtype: DType, order: Order) {
         ("1x1", conv(3, [40, 24], 1, windows(&[7, 9], &[1]))),
         ("1x1-stride-2", conv(2, [24, 8], 1, windows(&[9, 8], &[1]).stride(&[2]))),
         ("1x1-padded", conv(1, [8, 8], 1, windows(&[3, 5], &[1]).padding(&[2, 1]))),
+        ("1x1-two-pixels", conv(2, [136, 7], 1, windows(&[1, 1], &[1]))),
+        ("3x3-to-3", conv(1, [16, 3], 1, windows(&[5, 7], &[3]).padding(&[1]))),
         ("1x1-odd", conv(1, [130, 67], 1, windows(&[3, 5], &[1]))),
         ("3x3-odd", conv(1, [3, 130], 1, windows(&[5, 7], &[3]).padding(&[1]))),
         ("7x7-stem", conv(1, [3, 24], 1, windows(&[15, 13], &[7]).stride(&[2]).padding(&[3]))),
@@ -92,7 +94,8 @@ fn shapes(table: &mut Table, dtype: DType, order: Order) {
             };
             let case = conv.add(table, &format!("{dtype}-{order}/{name}"), method, inputs);
             case.slow_in_software(!usual).also_split(["groups-of-4", "3x3"].contains(name));
-            if (dtype, order, *name) == (F16, Order::Last, "3x3") {
+            // The forward pass has another kernel on some devices.
+            if (dtype, order, *name) == (F16, Order::Last, "3x3") && method != Method::Forward {
                 case.on_matrix_units("conv_coopmat");
             }
         }

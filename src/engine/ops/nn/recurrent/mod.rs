@@ -1,9 +1,17 @@
 //! Recurrent layers. One matmul projects the inputs of all steps, and each step adds its state's.
+//!
+//! The usual layers take one dispatch for each step. The others are composed of matmuls and element-wise
+//! kernels.
+
+mod functions;
+
+use functions::{Function, functions};
 
 use super::{Operator, count, wide};
 use crate::engine::call::{Call, Outputs};
 use crate::engine::model::Node;
 use crate::engine::shapes::rules;
+use crate::ops::Recurrent;
 use crate::tensor::DType;
 use crate::{Epilogue, Expr, Result, Tensor};
 
@@ -31,48 +39,6 @@ const RNN: Cell = Cell { gates: 1, states: 1, activations: &["Tanh"], step: Laye
 const GRU: Cell = Cell { gates: 3, states: 1, activations: &["Sigmoid", "Tanh"], step: Layer::gru };
 const LSTM: Cell =
     Cell { gates: 4, states: 2, activations: &["Sigmoid", "Tanh", "Tanh"], step: Layer::lstm };
-
-/// An activation of a value, an alpha and a beta.
-type Apply = fn(Expr, f32, f32) -> Expr;
-
-#[derive(Clone, Copy)]
-struct Function {
-    apply: Apply,
-    alpha: f32,
-    beta: f32,
-}
-
-/// The activations of all directions. Only those that have an alpha or a beta take one.
-fn functions(node: &Node, defaults: &[&str], directions: usize) -> Result<Vec<Function>> {
-    let needed = defaults.len() * directions;
-    let names = match node.texts("activations")?.unwrap_or_default() {
-        [] => defaults.repeat(directions),
-        names if names.len() >= needed => names[..needed].iter().map(String::as_str).collect(),
-        _ => return Err(node.invalid(format!("it needs {needed} activations"))),
-    };
-    let mut alphas = node.floats("activation_alpha")?.unwrap_or_default().iter();
-    let mut betas = node.floats("activation_beta")?.unwrap_or_default().iter();
-    let function = |name: &str| {
-        let (apply, defaults): (Apply, &[f32]) = match &*name.to_ascii_lowercase() {
-            "relu" => (|x, _, _| x.relu(), &[]),
-            "tanh" => (|x, _, _| x.tanh(), &[]),
-            "sigmoid" => (|x, _, _| x.sigmoid(), &[]),
-            "softsign" => (|x, _, _| x.softsign(), &[]),
-            "softplus" => (|x, _, _| x.softplus(), &[]),
-            "leakyrelu" => (|x, alpha, _| x.leaky_relu(alpha), &[0.01]),
-            "thresholdedrelu" => (|x, alpha, _| x.where_else(x.gt(alpha), 0.0), &[1.0]),
-            "elu" => (|x, alpha, _| x.elu(alpha), &[1.0]),
-            "affine" => (|x, alpha, beta| x * alpha + beta, &[1.0, 0.0]),
-            "scaledtanh" => (|x, alpha, beta| (x * beta).tanh() * alpha, &[1.0, 1.0]),
-            "hardsigmoid" => (|x, alpha, beta| x.hard_sigmoid(alpha, beta), &[0.2, 0.5]),
-            _ => return Err(node.invalid(format!("there is no activation {name:?}"))),
-        };
-        let alpha = defaults.first().map_or(0.0, |default| *alphas.next().unwrap_or(default));
-        let beta = defaults.get(1).map_or(0.0, |default| *betas.next().unwrap_or(default));
-        Ok(Function { apply, alpha, beta })
-    };
-    names.into_iter().map(function).collect()
-}
 
 /// One direction of a layer.
 struct Layer<'a> {
@@ -188,13 +154,36 @@ fn recur(call: &Call, cell: &Cell) -> Result<Outputs> {
     let functions = functions(node, cell.activations, directions)?;
 
     let (dtype, state_shape) = (input.dtype(), [directions, batch, hidden]);
-    let sequence = Tensor::empty(context, [steps, directions, batch, hidden], dtype)?;
+    let is_fused = is_usual(node, cell, directions)?
+        && peepholes.is_none()
+        && !input.is_empty()
+        && Recurrent::pays(&state_weights, batch);
+    let state_type = if is_fused { DType::F32 } else { dtype };
     let finals =
         (FIRST_STATE..FIRST_STATE + cell.states).map(|index| match call.optional(index)? {
-            Some(first) => shaped(index, swapped(first)?, &state_shape)?.duplicate(),
-            None => Tensor::zeros(context, state_shape, dtype),
+            Some(first) => {
+                shaped(index, swapped(first)?, &state_shape)?.cast(state_type)?.duplicate()
+            }
+            None => Tensor::zeros(context, state_shape, state_type),
         });
-    let finals = finals.collect::<Result<Vec<_>>>()?;
+    let mut finals = finals.collect::<Result<Vec<_>>>()?;
+    let outputs = |sequence: Tensor, finals: Vec<Tensor>| {
+        let sequence = if batch_first { sequence.permute([2, 0, 1, 3]) } else { Ok(sequence) };
+        let finals = finals.into_iter().map(|state| swapped(state.cast(dtype)?));
+        [sequence].into_iter().chain(finals).map(|x| Ok(x?.into())).collect()
+    };
+    if is_fused {
+        let layer = Recurrent {
+            gates: cell.gates,
+            backwards,
+            input_weights: &input_weights,
+            state_weights: &state_weights,
+            biases: biases.as_ref(),
+            lengths: lengths.as_ref(),
+        };
+        return outputs(layer.run(&input, &mut finals)?.transpose(1, 2)?, finals);
+    }
+    let sequence = Tensor::empty(context, [steps, directions, batch, hidden], dtype)?;
     for (direction, &backward) in backwards.iter().enumerate().filter(|_| !sequence.is_empty()) {
         let own = |all: &Tensor| row(all, direction);
         let bias = |half: usize| {
@@ -226,12 +215,18 @@ fn recur(call: &Call, cell: &Cell) -> Result<Outputs> {
             own(all)?.copy_from(&state.cast(all.dtype())?)?;
         }
     }
-    let sequence = if batch_first { sequence.permute([2, 0, 1, 3])? } else { sequence };
-    [Ok(sequence)]
-        .into_iter()
-        .chain(finals.into_iter().map(swapped))
-        .map(|x| Ok(x?.into()))
-        .collect()
+    outputs(sequence, finals)
+}
+
+/// Whether the attributes are those that the kernel for whole steps knows.
+fn is_usual(node: &Node, cell: &Cell, directions: usize) -> Result<bool> {
+    let names = node.texts("activations")?.unwrap_or_default().iter();
+    let mut names = names.zip(cell.activations.repeat(directions));
+    // A GRU that resets its state before the product needs two passes over it.
+    Ok(names.all(|(name, usual)| name.eq_ignore_ascii_case(usual))
+        && node.float("clip")?.is_none()
+        && !node.flag("input_forget", false)?
+        && (cell.gates != GRU.gates || node.flag("linear_before_reset", false)?))
 }
 
 /// Stores a step's `output` and states. Rows that are not `active` give zeros and keep their states.
