@@ -24,7 +24,8 @@ pub(super) fn appended_inputs(graph: &Graph) -> Vec<Option<usize>> {
             node.outputs.iter().enumerate().filter_map(|(at, id)| Some(((*id)?, (node, at)))),
         );
     });
-    let places = HashMap::<_, _>::from_iter(graph.inputs.iter().copied().zip(0..));
+    let mut places = HashMap::<_, _>::from_iter(graph.inputs.iter().copied().zip(0..));
+    shared_and_rewritten(graph).for_each(|id| _ = places.remove(&id));
     let find = |&output: &ValueId| {
         // Enough for the branches of a merged decoder.
         const MOST_STEPS: usize = 32;
@@ -46,6 +47,19 @@ pub(super) fn appended_inputs(graph: &Graph) -> Vec<Option<usize>> {
         None
     };
     graph.outputs.iter().map(find).collect()
+}
+
+/// The values whose old rows a `CacheWrite` may overwrite, although something else reads them too.
+fn shared_and_rewritten(graph: &Graph) -> impl Iterator<Item = ValueId> {
+    let (mut rewritten, mut reads) = (Vec::new(), HashMap::<_, usize>::new());
+    let mut count = |&id: &ValueId| *reads.entry(id).or_default() += 1;
+    graph.outputs.iter().for_each(&mut count);
+    graph.for_each_node(&mut |node| {
+        rewritten.extend(node.input(0).filter(|_| node.op == CACHE_WRITE));
+        node.inputs.iter().flatten().filter(|_| node.op != "Shape").for_each(&mut count);
+        node.subgraphs().flat_map(|inner| &inner.outputs).for_each(&mut count);
+    });
+    rewritten.into_iter().filter(move |id| reads[id] > 1)
 }
 
 /// What the node's `output` is the continuation of.

@@ -105,6 +105,15 @@ impl Call<'_> {
         self.run.array(self.value(index)?)
     }
 
+    /// The same for an input that many nodes need. The host keeps it, so only the first waits.
+    pub fn shared_array(&self, index: usize) -> Result<Array> {
+        let array = self.array(index)?;
+        if let Some(id) = self.node.input(index).filter(|_| self.known(index).is_none()) {
+            self.run.set(id, Some(array.clone().into()));
+        }
+        Ok(array)
+    }
+
     /// The same as integers, for an optional input.
     pub fn ints(&self, index: usize) -> Result<Option<Vec<i64>>> {
         self.has(index).then(|| Ok(self.array(index)?.ints().collect())).transpose()

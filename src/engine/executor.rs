@@ -141,7 +141,7 @@ impl<'a> Run<'a> {
         Ok(tensor.into())
     }
 
-    fn set(&self, id: ValueId, value: Option<Value>) {
+    pub(super) fn set(&self, id: ValueId, value: Option<Value>) {
         match value {
             Some(value) => self.live.borrow_mut().insert(id, value),
             None => self.live.borrow_mut().remove(&id),
@@ -192,6 +192,17 @@ impl<'a> Run<'a> {
             }
         }
         Ok(Some(whole))
+    }
+
+    /// The value `past` with `count` more places along `axis`, if it is a cache. Those are not
+    /// written yet, and the caller may write the old ones too.
+    pub fn lengthened(&self, past: ValueId, axis: usize, count: usize) -> Result<Option<Tensor>> {
+        match self.caches.borrow_mut().remove(&past) {
+            Some(is_owned) if is_owned || count > 0 => {
+                caches::extended(&self.tensor(&self.get(past)?)?, is_owned, axis, count).map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 
     /// The result of a `Concat` that appends to a cache.

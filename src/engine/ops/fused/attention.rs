@@ -71,7 +71,7 @@ pub(super) fn attention(call: &Call) -> Result<Outputs> {
     one(weights.matmul(&repeated(node, values, group)?)?)
 }
 
-fn operand_type(call: &Call) -> Result<DType> {
+pub(super) fn operand_type(call: &Call) -> Result<DType> {
     let is_decoding = call.shape(0)?.iter().nth_back(1).is_some_and(|&len| len <= FEW_QUERIES)
         && [call.dtype(1)?, call.dtype(2)?] == [DType::F32; 2];
     call.node.schedule.precision.operands.filter(|_| !is_decoding).map_or_else(|| call.dtype(2), Ok)

@@ -1,8 +1,9 @@
 //! A KV cache whose sequences have lengths of their own, on the device, and attention over it.
 
+use super::attention::operand_type;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
-use crate::engine::ops::nn::{join_heads, split_heads, step_by_step};
+use crate::engine::ops::nn::step_by_step;
 use crate::engine::shapes::{Fact, Site, Size};
 use crate::tensor::DType::{F32, I64};
 use crate::{AttentionOptions, PadMode, Result, Tensor};
@@ -58,7 +59,7 @@ pub(super) fn write(call: &Call) -> Result<Outputs> {
     if call.shape(TOTAL)? != [1] {
         return Err(node.invalid("the total length has to be one number"));
     }
-    let total = call.array(TOTAL)?.int(0);
+    let total = call.shared_array(TOTAL)?.int(0);
     let grows = total == (capacity + tokens) as i64;
     if !grows && !(tokens as i64..=capacity as i64).contains(&total) {
         return Err(node.invalid(format!(
@@ -67,32 +68,37 @@ pub(super) fn write(call: &Call) -> Result<Outputs> {
         )));
     }
     let (starts, dtype) = (by_sequence(call, 2, batch)?, call.result_type()?);
-    let (past, new) = (call.tensor(0)?.cast(dtype)?, call.tensor(1)?.cast(dtype)?);
-    let state = node.input(0).filter(|&id| grows && call.run.is_cache(id, Some(dtype)));
-    let appended = state.map(|id| call.run.appended(id, &new, TOKEN_AXIS as i64, false));
-    call.run.delayed.flush()?;
-    let present = match appended.transpose()?.flatten() {
-        Some(appended) => appended,
-        None if grows => Tensor::concat(&[past, new.clone()], TOKEN_AXIS as isize)?,
-        None => past.duplicate()?,
+    let new = call.tensor_as(1, dtype)?;
+    let state = node.input(0).filter(|&id| call.run.is_cache(id, Some(dtype)));
+    let more = if grows { tokens } else { 0 };
+    let reused = state.map(|id| call.run.lengthened(id, TOKEN_AXIS, more));
+    let present = match reused.transpose()?.flatten() {
+        Some(present) => present,
+        None if grows => {
+            Tensor::concat(&[call.tensor_as(0, dtype)?, new.clone()], TOKEN_AXIS as isize)?
+        }
+        None => call.tensor_as(0, dtype)?.duplicate()?,
     };
     present.slice_assign(TOKEN_AXIS as isize, &starts, &new)?;
     one(present)
 }
 
 pub(super) fn attention(call: &Call) -> Result<Outputs> {
-    let (node, k, v) = (call.node, call.tensor(1)?, call.tensor(2)?);
-    let heads = count(node, "heads")?.ok_or_else(|| node.invalid("heads is missing"))?;
-    let q = split_heads(node, &call.tensor(0)?, heads)?;
-    let [batch, _, queries, head_dim] = std::array::from_fn(|axis| q.shape()[axis]);
-    if !matches!(*k.shape(), [b, _, _, d] if [b, d] == [batch, head_dim]) || k.shape() != v.shape()
-    {
-        return Err(
-            node.invalid(format!("the queries {q:?}, keys {k:?} and values {v:?} do not fit"))
-        );
-    }
+    let node = call.node;
+    let (batch, queries, capacity, head_dim) =
+        match [call.shape(0)?, call.shape(1)?, call.shape(2)?] {
+            [&[batch, _, queries, head_dim], k @ &[b, _, capacity, d], v]
+                if [b, d] == [batch, head_dim] && k == v =>
+            {
+                (batch, queries, capacity, head_dim)
+            }
+            [q, k, v] => {
+                let reason = format!("the queries {q:?}, keys {k:?} and values {v:?} do not fit");
+                return Err(node.invalid(reason));
+            }
+        };
     let (starts, lengths) = (by_sequence(call, STARTS, batch)?, by_sequence(call, LENGTHS, batch)?);
-    let (capacity, causal) = (k.shape()[TOKEN_AXIS], node.flag("causal", true)?);
+    let causal = node.flag("causal", true)?;
     let scale = node.float("scale")?.unwrap_or((head_dim.max(1) as f64).sqrt().recip() as f32);
     let (softcap, window) = (node.float("softcap")?, count(node, "window")?);
 
@@ -102,15 +108,21 @@ pub(super) fn attention(call: &Call) -> Result<Outputs> {
     let behind = || -> Result<_> {
         Ok(per_row(&starts)?.expr() + indices(queries)?.unsqueeze(1)? - indices(capacity)?)
     };
+    // What is not filled may hold anything. The kernel skips it, but rounding it could overflow.
+    let dtype = operand_type(call)?;
+    let cache = |input| match call.tensor(input)? {
+        cache if cache.dtype() == dtype && softcap.is_none() => Ok(cache),
+        cache => {
+            let rows = indices(capacity)?.unsqueeze(1)?.expr().lt(per_row(&lengths)?);
+            rows.select(cache, 0).cast(dtype).eval()
+        }
+    };
+    let (q, k, v) = (call.tensor_as(0, dtype)?, cache(1)?, cache(2)?);
     let mut visible = window.map(|window| Ok(behind()?.lt(window as i64))).transpose()?;
-    let (mut k, mut v) = (k.cast(q.dtype())?, v.cast(q.dtype())?);
     // The kernel has no softcap. Without it, a mask has to say what the lengths would.
     if softcap.is_some() {
-        let filled = indices(capacity)?.expr().lt(per_row(&lengths)?).eval()?;
-        // What is not filled may hold anything.
-        let rows = filled.t()?;
-        (k, v) = (k.where_else(&rows, 0)?, v.where_else(&rows, 0)?);
-        let seen = if causal { behind()?.ge(0).and(filled) } else { filled.expr() };
+        let filled = indices(capacity)?.expr().lt(per_row(&lengths)?);
+        let seen = if causal { behind()?.ge(0).and(filled) } else { filled };
         visible = Some(visible.map_or(seen.clone(), |near| near.and(seen)));
     }
     let mask = match (visible, bias(call, capacity)?) {
@@ -125,7 +137,7 @@ pub(super) fn attention(call: &Call) -> Result<Outputs> {
         let options = if causal { options.device_causal_offset(&starts) } else { options };
         q.attention(&k, &v, options.device_kv_len(&lengths))?
     };
-    one(join_heads(&result)?)
+    one(result)
 }
 
 /// The bias, made to span the cache. The keys past its end are hidden.

@@ -21,9 +21,7 @@ pub(super) fn check(node: &Node, _: &Model) -> Result<()> {
         ADD_NORM => (&[0, 1, RESIDUAL], RESIDUAL + 1, &["epsilon", "rms"]),
         MATMUL if node.flag(GATED, false)? => (&[0, 1], RESIDUAL + 1, &["transB", GATED]),
         CACHE_WRITE => (&[0, 1, 2, 3], 4, &["window"]),
-        CACHE_ATTENTION => {
-            (&[0, 1, 2, 3, 4], 6, &["heads", "causal", "scale", "softcap", "window"])
-        }
+        CACHE_ATTENTION => (&[0, 1, 2, 3, 4], 6, &["causal", "scale", "softcap", "window"]),
         CONV => (&[0, 1], RESIDUAL + 1, &CONV_ATTRIBUTES),
         MATMUL_NORM => (&[0, 1, SCALE], SCALE + 2, &["transB", "epsilon"]),
         _ => (&[0, 1], RESIDUAL + 1, &["transB", SIBLINGS]),

@@ -97,15 +97,13 @@ fn grouped(p: &Patch) -> Result<Vec<ValueId>> {
     // A sequence that is shorter than its queries is a prompt with padding on the right.
     let starts = p.op("Max", &[p.op("Sub", &[lengths, tokens]), p.int(0)]);
     let [q, k, v] = unpacked(p, heads, kv_heads)?;
-    let (q, k) = (normed(p, q, 0, heads)?, normed(p, k, 1, kv_heads)?);
+    let [q, k, v] = [normed(p, q, 0)?, normed(p, k, 1)?, v].map(|x| p.transpose(x, &[0, 2, 1, 3]));
     let [q, k] = match rotation(p, starts, [tokens, total])? {
-        Some(rotation) => {
-            [rotation.turn_covered(p, q, heads), rotation.turn_covered(p, k, kv_heads)]
-        }
+        Some(rotation) => rotation.turn_covered(p, [q, k]),
         None => [q, k],
     };
 
-    let new = [k, v].map(|x| p.split_heads(x, kv_heads));
+    let new = [k, v];
     let empty = || new.map(|x| p.slice(x, TOKEN_AXIS, [p.ints(&[0]); 2]));
     let past = p.both(PAST, PAST + 1)?.unwrap_or_else(empty);
     let step = Step { past, new, starts, lengths, tokens };
@@ -116,13 +114,12 @@ fn grouped(p: &Patch) -> Result<Vec<ValueId>> {
         }
         (true, Some(window)) if p.node.input(PAST).is_some() => step.slid(p, window),
         (true, _) => {
-            return Err(p
-                .node
-                .invalid("sliding_window_cache needs local_window_size and past_key"));
+            let reason = "sliding_window_cache needs local_window_size and past_key";
+            return Err(p.node.invalid(reason));
         }
     };
 
-    let mut attributes = vec![("heads", Int(heads)), ("causal", Int(causal.into()))];
+    let mut attributes = vec![("causal", Int(causal.into()))];
     attributes.extend(attention::scale(p)?);
     attributes.extend(window.map(|window| ("window", Int(window))));
     let softcap = p.node.float("softcap")?.filter(|&cap| cap > 0.0);
@@ -130,35 +127,31 @@ fn grouped(p: &Patch) -> Result<Vec<ValueId>> {
     let bias = p.node.input(BIAS).map(|bias| p.op("Expand", &[bias, total]));
     let ([k, v], [starts, lengths]) = (cache.seen.map(Some), cache.bounds.map(Some));
     let [y] = p.nodes(CACHE_ATTENTION, &[Some(q), k, v, starts, lengths, bias], &attributes);
-    Ok(vec![y, cache.present[0], cache.present[1]])
+    Ok(vec![p.join_heads(y), cache.present[0], cache.present[1]])
 }
 
-/// Q, K and V, as `[batch, tokens, heads · head_dim]`.
+/// Q, K and V, as `[batch, tokens, heads, head_dim]`.
 fn unpacked(p: &Patch, heads: i64, kv_heads: i64) -> Result<[ValueId; 3]> {
     let query = p.input(0)?;
-    Ok(match p.both(1, 2)? {
-        Some([k, v]) => {
-            // This fails unless there is a key and a value for each query.
-            let fitted = |x| {
-                let shape = p.concat(&[p.dim(query, 0), p.dim(query, 1), p.dim(x, 2)], 0);
-                p.op("Reshape", &[x, shape])
-            };
-            [query, fitted(k), fitted(v)]
-        }
-        None => {
-            let all = p.reshape(query, &[0, 0, heads + 2 * kv_heads, -1]);
-            p.split(all, 2, p.ints(&[heads, kv_heads, kv_heads])).map(|x| p.reshape(x, &[0, 0, -1]))
-        }
-    })
+    let Some([k, v]) = p.both(1, 2)? else {
+        let all = p.reshape(query, &[0, 0, heads + 2 * kv_heads, -1]);
+        return Ok(p.split(all, 2, p.ints(&[heads, kv_heads, kv_heads])));
+    };
+    // This fails unless there is a key and a value for each query.
+    let by_heads = |(x, heads)| {
+        let head_dim = p.op("Div", &[p.dim(x, 2), p.int(heads)]);
+        let shape = p.concat(&[p.dim(query, 0), p.dim(query, 1), p.ints(&[heads]), head_dim], 0);
+        p.op("Reshape", &[x, shape])
+    };
+    Ok([(query, heads), (k, kv_heads), (v, kv_heads)].map(by_heads))
 }
 
 /// Q, which is `side` 0, or K after the RMS norm of each head, if there is one.
-fn normed(p: &Patch, x: ValueId, side: usize, heads: i64) -> Result<ValueId> {
+fn normed(p: &Patch, x: ValueId, side: usize) -> Result<ValueId> {
     let Some(weights) = p.both(NORM_WEIGHTS, NORM_WEIGHTS + 1)? else { return Ok(x) };
     let shared = p.node.float("qk_norm_epsilon")?.unwrap_or(1e-6);
     let epsilon = norms::epsilon(p, ["q_norm_epsilon", "k_norm_epsilon"][side], shared)?;
-    let by_heads = p.reshape(x, &[0, 0, heads, -1]);
-    Ok(p.reshape(p.with("RMSNormalization", &[by_heads, weights[side]], &[epsilon]), &[0, 0, -1]))
+    Ok(p.with("RMSNormalization", &[x, weights[side]], &[epsilon]))
 }
 
 fn rotation(p: &Patch, starts: ValueId, [tokens, total]: [ValueId; 2]) -> Result<Option<Rotation>> {

@@ -5,6 +5,7 @@ use super::{Lowering, Patch};
 use crate::Result;
 use crate::engine::model::Attribute::Int;
 use crate::engine::model::ValueId;
+use crate::engine::ops::fused::ROTATE;
 
 pub(super) const TABLE: &[Lowering] = &[Lowering::new("com.microsoft.RotaryEmbedding", rotary)
     .inputs(&[Floats("input"), Indices("position_ids"), Floats("cos_cache"), Floats("sin_cache")])
@@ -33,8 +34,13 @@ impl Rotation {
         let mut attributes =
             vec![("interleaved", Int(self.interleaved.into())), ("rotary_embedding_dim", Int(len))];
         attributes.extend(heads.map(|heads| ("num_heads", Int(heads))));
-        let [cos, sin] = self.tables;
-        p.with("RotaryEmbedding", &[x, cos, sin, self.positions], &attributes)
+        let [cos, sin] = self.rows(p);
+        p.with("RotaryEmbedding", &[x, cos, sin], &attributes)
+    }
+
+    /// The tables at the positions. As nodes of their own, these serve all layers.
+    fn rows(&self, p: &Patch) -> [ValueId; 2] {
+        self.tables.map(|table| p.op("Gather", &[table, self.positions]))
     }
 
     /// The number of elements that the tables have angles for, as `i64[1]`.
@@ -42,15 +48,21 @@ impl Rotation {
         p.op("Mul", &[p.dim(self.tables[0], 1), p.int(2)])
     }
 
-    /// Turns as much of each head of `[batch, tokens, heads · head_dim]` as the tables cover.
-    pub fn turn_covered(&self, p: &Patch, x: ValueId, heads: i64) -> ValueId {
+    /// Turns as much of each head of `[batch, heads, tokens, head_dim]` as the tables cover.
+    pub fn turn_covered(&self, p: &Patch, sides: [ValueId; 2]) -> [ValueId; 2] {
         if let Some(pairs @ 1..) = p.size(self.tables[0], 1) {
-            return self.turn(p, x, Some(heads), 2 * pairs);
+            let [cos, sin] = self.rows(p).map(|rows| p.unsqueeze(rows, &[1]));
+            let attributes =
+                [("interleaved", Int(self.interleaved.into())), ("rotary_dim", Int(2 * pairs))];
+            // Two of these in a row are one dispatch.
+            return sides.map(|x| p.with(ROTATE, &[x, cos, sin], &attributes));
         }
-        let (x, len) = (p.split_heads(x, heads), self.len(p));
-        let sizes = p.concat(&[len, p.op("Sub", &[p.dim(x, 3), len])], 0);
-        let [covered, rest] = p.split(x, 3, sizes);
-        p.join_heads(p.concat(&[self.turn(p, covered, None, 0), rest], 3))
+        let len = self.len(p);
+        sides.map(|x| {
+            let sizes = p.concat(&[len, p.op("Sub", &[p.dim(x, 3), len])], 0);
+            let [covered, rest] = p.split(x, 3, sizes);
+            p.concat(&[self.turn(p, covered, None, 0), rest], 3)
+        })
     }
 }
 

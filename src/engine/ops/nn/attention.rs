@@ -31,11 +31,7 @@ const LENGTHS: usize = 6;
 const SCORES: usize = 3;
 
 /// `[batch, tokens, heads * width]` as a view of `[batch, heads, tokens, width]`.
-pub(in crate::engine::ops) fn split_heads(
-    node: &Node,
-    tensor: &Tensor,
-    heads: usize,
-) -> Result<Tensor> {
+pub(super) fn split_heads(node: &Node, tensor: &Tensor, heads: usize) -> Result<Tensor> {
     match *tensor.shape() {
         [batch, tokens, hidden] if hidden % heads == 0 => {
             tensor.reshape([batch, tokens, heads, hidden / heads])?.transpose(1, 2)
@@ -45,7 +41,7 @@ pub(in crate::engine::ops) fn split_heads(
 }
 
 /// The inverse of [`split_heads`].
-pub(in crate::engine::ops) fn join_heads(tensor: &Tensor) -> Result<Tensor> {
+pub(super) fn join_heads(tensor: &Tensor) -> Result<Tensor> {
     let [batch, heads, tokens, width] = four(tensor);
     tensor.transpose(1, 2)?.reshape([batch, tokens, heads * width])
 }

@@ -16,7 +16,7 @@ mod statistics;
 mod tests;
 mod windows;
 
-pub(in crate::engine::ops) use attention::{join_heads, split_heads, step_by_step};
+pub(in crate::engine::ops) use attention::step_by_step;
 pub(in crate::engine::ops) use norm::{norm_options, trailing_norm};
 pub(in crate::engine::ops) use windows::Windows;
 

@@ -20,7 +20,7 @@ use scale::Scales;
 use uses::Use;
 
 use crate::engine::model::{Graph, Model, Node, Precision, ValueId};
-use crate::engine::ops::fused::{ADD_NORM, ATTENTION, CACHE_WRITE, RESIDUAL};
+use crate::engine::ops::fused::{ADD_NORM, ATTENTION, CACHE_ATTENTION, CACHE_WRITE, RESIDUAL};
 use crate::tensor::DType::{self, F32};
 
 /// A smaller table is not worth rounding.
@@ -164,10 +164,11 @@ impl Choice<'_> {
         if usage.multiplies() && result.is_some() && !multiplies {
             log::info!("{} multiplies in f32", node.title());
         }
+        let rounds_itself = multiplies && matches!(&*node.op, ATTENTION | CACHE_ATTENTION);
         let read = |input: usize| match usage {
             Use::Measures => None,
             // It rounds these itself, once it has applied their factors.
-            _ if multiplies && node.op == ATTENTION && input < 3 => None,
+            _ if rounds_itself && input < 3 => None,
             _ if multiplies && uses::is_operand(node, input) => Some(self.half),
             Use::Matmul if multiplies && input <= RESIDUAL => None,
             Use::Norm if input == 0 || (node.op == ADD_NORM && input == RESIDUAL) => None,
@@ -180,7 +181,7 @@ impl Choice<'_> {
         let reads: Box<[_]> = (node.inputs.iter().enumerate())
             .map(|(input, id)| id.filter(is_f32).and_then(|_| read(input)))
             .collect();
-        let operands = (multiplies && node.op == ATTENTION).then_some(self.half);
+        let operands = rounds_itself.then_some(self.half);
         let rounds =
             result == Some(self.half) || operands.is_some() || reads.contains(&Some(self.half));
         let advice = if self.half == DType::F16 { ", or use bf16 (--bf16)" } else { "" };

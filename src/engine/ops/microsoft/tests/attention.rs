@@ -1,10 +1,10 @@
 //! The three attentions.
 
 use super::{Attributes, at, int32, run, sketch, tabulate};
-use crate::engine::Engine;
 use crate::engine::array::Array;
 use crate::engine::model::Attribute::{Float, Int};
 use crate::engine::testing::{self, Sketch, assert_close, noise};
+use crate::engine::{Engine, ExecutionContext, Inputs};
 use crate::tensor::DType::{F32, I32};
 
 const HEAD_DIM: usize = 4;
@@ -170,4 +170,49 @@ fn gqa_unpacks_norms_and_turns_as_separate_nodes_would() {
     let inputs = [&[noise(&[1, 3, 12], 5), int32(&[1], &[4]), int32(&[], &[5])][..], &tables];
     let found = s.run(&outputs, &inputs.concat()).unwrap();
     (3..9).for_each(|output| assert_close(&found[output], &found[output % 3], 1e-5));
+}
+
+#[test]
+fn a_cache_that_is_a_state_is_written_in_place_unless_something_else_reads_it() {
+    let x = noise(&[2, 5, 4], 1);
+    // Rounding what is not filled would overflow.
+    let junk = |capacity| tabulate([2, 1, capacity, HEAD_DIM], |_| 1e30);
+    let heads = [("num_heads", Int(1)), ("kv_num_heads", Int(1))];
+    for (capacity, is_read) in [(0, false), (8, false), (8, true)] {
+        let (past, lengths) = (junk(capacity), [int32(&[2], &[0, 0]), int32(&[], &[0])]);
+        let ports = [&x, &x, &x, &past, &past, &lengths[0], &lengths[1]].map(Some);
+        let (mut s, mut outputs) = sketch("GroupQueryAttention", &ports, &heads, 3);
+        let old_keys = s.model.graph.inputs[3];
+        outputs.extend(is_read.then(|| s.node("Neg", &[old_keys], &[])));
+        let engine = s.build(&outputs, true).unwrap();
+        let (context, mut execution) = (engine.context(), ExecutionContext::new(&engine));
+        let (input, output) =
+            (|i: usize| engine.inputs()[i].name(), |i: usize| engine.outputs()[i].name());
+        let mut inputs = Inputs::new();
+        (0..2).for_each(|i| {
+            _ = inputs.state(input(3 + i), past.upload(context).unwrap(), output(1 + i))
+        });
+
+        let mut addresses = Vec::new();
+        for (starts, count, ends) in [([0, 0], 5, [5, 2]), ([4, 2], 1, [6, 3])] {
+            let new = tokens(&x, starts, count).upload(context).unwrap();
+            (0..3).for_each(|i| _ = inputs.tensor(input(i), &new));
+            inputs.host(input(5), &ends.map(|end: i32| end - 1), [2]).unwrap();
+            inputs.host(input(6), &ends[..1], []).unwrap();
+            let before = Array::download(inputs.get(input(3)).unwrap()).unwrap();
+            let results = execution.run(&context.current_stream(), &mut inputs).unwrap();
+            assert!(results[output(0)].to_vec::<f32>().unwrap().iter().all(|y| y.abs() <= 1.0));
+            if is_read {
+                let negated = Array::download(&results[output(3)]).unwrap();
+                assert!(negated.floats().map(|y| -y).eq(before.floats()));
+            }
+            addresses.push(results[output(1)].span().address());
+        }
+        assert_eq!(addresses[0] == addresses[1], !is_read);
+        let keys = Array::download(inputs.get(input(3)).unwrap()).unwrap();
+        assert_eq!(
+            [at(&keys, &[0, 0, 5, 0]), at(&keys, &[1, 0, 2, 0])],
+            [at(&x, &[0, 4, 0]), at(&x, &[1, 2, 0])]
+        );
+    }
 }
