@@ -21,11 +21,12 @@ class RunError(Exception):
 
 @dataclass(frozen=True)
 class Step:
+    # Each stays until it is given again.
     inputs: Arrays
+    # For some of those: the output that replaces it after this step and each later one.
+    states: dict[str, str] = field(default_factory=dict)
     # By input: the output of the step before that it takes.
     feed: dict[str, str] = field(default_factory=dict)
-    # The inputs that later steps get too.
-    keep: list[str] = field(default_factory=list)
 
 
 # It is sent ONNX Runtime's outputs of each step. So vkiln gets the same tokens, and if its greatest
@@ -49,13 +50,15 @@ def record(session: Any, stream: Stream) -> tuple[list[Step], Arrays]:
     """The steps, and ONNX Runtime's results."""
     names, source = [output.name for output in session.get_outputs()], stream.steps()
     steps, results = [next(source)], []
-    kept: Arrays = {}
+    states: dict[str, str] = {}
+    inputs: Arrays = {}
     outputs: Arrays = {}
     with suppress(StopIteration):
         while True:
             step = steps[-1]
-            inputs = kept | step.inputs | {name: outputs[fed] for name, fed in step.feed.items()}
-            kept |= {name: inputs[name] for name in step.keep}
+            inputs |= {name: outputs[fed] for name, fed in (states | step.feed).items()}
+            inputs |= step.inputs
+            states |= step.states
             outputs = dict(zip(names, session.run(names, inputs), strict=True))
             results.append({name: outputs[name] for name in stream.outputs})
             steps.append(source.send(outputs))
@@ -72,7 +75,7 @@ def replay(command: list[str], stream: Stream, steps: list[Step]) -> Arrays:
                 array.tofile(file := f"{folder}/{number}-in-{index}")
                 load[name] = {"file": file, "shape": array.shape}
             save = {name: f"{folder}/{number}-out-{i}" for i, name in enumerate(stream.outputs)}
-            requests.append({"load": load, "feed": step.feed, "keep": step.keep, "save": save})
+            requests.append({"load": load, "states": step.states, "feed": step.feed, "save": save})
         answers = run(command, "".join(json.dumps(request) + "\n" for request in requests))
         results = []
         for request, answer in zip(requests, answers.splitlines(), strict=True):

@@ -30,15 +30,15 @@ def generate(prompts: list[list[int]], tokens: int, capacity: int, positions: bo
     ids = np.array([prompt + [0] * (width - len(prompt)) for prompt in prompts], np.int64)
     mask, last = (ids != 0).astype(np.int64), np.array([len(prompt) - 1 for prompt in prompts])
     caches = blank(SMOLLM_CACHES, (len(prompts), 3, capacity, 64))
-    feed: dict[str, str] = {}
+    states = fed_back(SMOLLM_CACHES)
     for _ in range(tokens):
         inputs = {"input_ids": ids, "attention_mask": mask}
         if positions:
             inputs["position_ids"] = mask.cumsum(1)[:, -ids.shape[1] :] - 1
-        outputs = yield Step(inputs | caches, feed)
+        outputs = yield Step(inputs | caches, states)
         ids = outputs["logits"][np.arange(len(prompts)), last].argmax(-1)[:, None]
         mask, last = np.hstack([mask, np.ones_like(ids)]), np.zeros_like(last)
-        caches, feed = {}, fed_back(SMOLLM_CACHES)
+        caches, states = {}, {}
 
 
 def transcribe() -> Steps:
@@ -54,14 +54,14 @@ def transcribe() -> Steps:
         "encoder_hidden_states": session.run(None, speech.whisper_features())[0],
         "use_cache_branch": np.array([False]),
     }
-    outputs = yield Step(inputs, keep=["encoder_hidden_states"])
+    outputs = yield Step(inputs, fed_back(own))
     once = fed_back(cross)
     for _ in range(32):
         ids = outputs["logits"][:, -1:].argmax(-1)
         if ids.item() == WHISPER_END:
             return
         inputs = {"input_ids": ids, "use_cache_branch": np.array([True])}
-        outputs = yield Step(inputs, fed_back(own) | once, keep=list(once))
+        outputs = yield Step(inputs, feed=once)
         once = {}
 
 
@@ -70,10 +70,10 @@ def listen(rate: int) -> Steps:
     chunk, overlap = rate * 32 // 1000, rate * 4 // 1000
     samples = np.pad(speech.sentence()[:: speech.RATE // rate], (overlap, 0))
     state = {"state": np.zeros((2, 1, 128), np.float32)}
-    feed: dict[str, str] = {}
+    states = {"state": "stateN"}
     for piece in np.lib.stride_tricks.sliding_window_view(samples, overlap + chunk)[::chunk]:
-        yield Step({"input": piece[None], "sr": np.array(rate, np.int64)} | state, feed)
-        state, feed = {}, {"state": "stateN"}
+        yield Step({"input": piece[None], "sr": np.array(rate, np.int64)} | state, states)
+        state, states = {}, {}
 
 
 def plain_decoder() -> list[Stream]:

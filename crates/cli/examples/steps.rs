@@ -4,20 +4,20 @@
 //! type and shape of each saved output. Files hold bare elements, in row-major order.
 //!
 //! ```text
-//! {"load": {INPUT: {"file": FILE, "shape": [1, 4]}}, "feed": {INPUT: OUTPUT of the step before},
-//!  "keep": [INPUT that later steps get too], "save": {OUTPUT: FILE}}
+//! {"load": {INPUT: {"file": FILE, "shape": [1, 4]}}, "states": {INPUT: OUTPUT that replaces it},
+//!  "feed": {INPUT: OUTPUT of the step before}, "save": {OUTPUT: FILE}}
 //! ```
+//!
+//! An input stays until it is given again. `states` concerns those that the same step loads.
 
-use std::collections::HashMap;
 use std::error::Error;
 use std::process::ExitCode;
 
 use serde_json::{Map, Value, from_value, json};
-use vkiln::Tensor;
-use vkiln::engine::{Engine, ExecutionContext};
+use vkiln::engine::{Engine, ExecutionContext, Inputs, Outputs};
+use vkiln::{DType, Tensor};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
-type Tensors = HashMap<String, Tensor>;
 
 fn entries<'a>(step: &'a Value, key: &str) -> impl Iterator<Item = (&'a String, &'a Value)> {
     step[key].as_object().into_iter().flatten()
@@ -27,39 +27,51 @@ fn text(value: &Value) -> Result<&str> {
     value.as_str().ok_or_else(|| format!("{value} is no string").into())
 }
 
-fn load(engine: &Engine, name: &str, source: &Value) -> Result<Tensor> {
-    let port = engine.port(name).ok_or_else(|| format!("there is no input {name:?}"))?;
-    let shape: Vec<usize> = from_value(source["shape"].clone())?;
-    let bytes = std::fs::read(text(&source["file"])?)?;
-    Ok(Tensor::from_bytes(engine.context(), &bytes, shape, port.dtype())?)
+fn load(engine: &Engine, step: &Value, inputs: &mut Inputs) -> Result<()> {
+    for (name, source) in entries(step, "load") {
+        let port = engine.port(name).ok_or_else(|| format!("there is no input {name:?}"))?;
+        let shape: Vec<usize> = from_value(source["shape"].clone())?;
+        let bytes = std::fs::read(text(&source["file"])?)?;
+        let tensor = || Tensor::from_bytes(engine.context(), &bytes, &shape, port.dtype());
+        match (step["states"].get(name), port.dtype()) {
+            (Some(output), _) => inputs.state(name, tensor()?, text(output)?),
+            // Flags and sizes are host values, so that no branch waits for the device.
+            (_, DType::Bool) => {
+                inputs.host(name, &Vec::from_iter(bytes.iter().map(|&byte| byte != 0)), &shape)?
+            }
+            (_, DType::I64) => {
+                let items = bytes.as_chunks().0.iter().map(|&item| i64::from_ne_bytes(item));
+                inputs.host(name, &Vec::from_iter(items), &shape)?
+            }
+            _ => inputs.tensor(name, &tensor()?),
+        };
+    }
+    Ok(())
+}
+
+fn output<'a>(outputs: Option<&'a Outputs>, name: &str) -> Result<&'a Tensor> {
+    Ok(outputs
+        .and_then(|all| all.get(name))
+        .ok_or_else(|| format!("there is no output {name:?}"))?)
 }
 
 fn serve(engine: &Engine) -> Result<()> {
     let (mut execution, stream) =
         (ExecutionContext::new(engine), engine.context().current_stream());
-    let (mut kept, mut outputs) = (Tensors::new(), Tensors::new());
+    let (mut inputs, mut outputs) = (Inputs::new(), None);
     for line in std::io::stdin().lines() {
-        let (step, mut inputs): (Value, _) = (serde_json::from_str(&line?)?, kept.clone());
-        for (name, source) in entries(&step, "load") {
-            inputs.insert(name.clone(), load(engine, name, source)?);
+        let step: Value = serde_json::from_str(&line?)?;
+        load(engine, &step, &mut inputs)?;
+        for (name, source) in entries(&step, "feed") {
+            inputs.tensor(name, output(outputs.as_ref(), text(source)?)?);
         }
-        for (name, output) in entries(&step, "feed") {
-            let tensor = outputs.remove(text(output)?);
-            inputs.insert(name.clone(), tensor.ok_or_else(|| format!("there is no {output} yet"))?);
-        }
-        for name in step["keep"].as_array().into_iter().flatten() {
-            let (name, tensor) =
-                inputs.get_key_value(text(name)?).ok_or("no such input to keep")?;
-            kept.insert(name.clone(), tensor.clone());
-        }
-
-        let named = Vec::from_iter(inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)));
-        let results = execution.enqueue(&stream, &named)?;
-        outputs = results.iter().map(|(name, tensor)| (name.into(), tensor.clone())).collect();
+        // A state grows in place only if nothing else holds it.
+        drop(outputs.take());
+        outputs = Some(execution.run(&stream, &mut inputs)?);
 
         let mut saved = Map::new();
         for (name, file) in entries(&step, "save") {
-            let tensor = outputs.get(name).ok_or_else(|| format!("there is no output {name:?}"))?;
+            let tensor = output(outputs.as_ref(), name)?;
             std::fs::write(text(file)?, tensor.to_bytes()?)?;
             let form = json!({"type": tensor.dtype().to_string(), "shape": tensor.shape()});
             saved.insert(name.clone(), form);
