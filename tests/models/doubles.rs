@@ -23,7 +23,15 @@ fn each_kind_of_step_is_computed_with_all_its_digits() {
     let flag = |node: Proto, name| node.attribute(name, proto().int(3, 1));
     let filling = proto().with(5, doubles("", &[1], &[BIG + 9.0]));
     // Each gives `t`, of which the model returns what is above `big`. In `f32` that would be 0.
-    let cases: [(&[Proto], &[f32]); 11] = [
+    let cases: [(&[Proto], &[f32]); 12] = [
+        (
+            &[
+                node("Einsum", &["m", "m"], "p")
+                    .attribute("equation", proto().with(4, "ik,kj->ji")),
+                node("Add", &["p", "big"], "t"),
+            ],
+            &[7.0, 15.0, 10.0, 22.0],
+        ),
         (&[node("Add", &["big", "m"], "t")], &[1.0, 2.0, 3.0, 4.0]),
         (&[node("Clip", &["v", "", "big"], "t")], &[0.0, -2.0]),
         (&[node("Max", &["v", "big", "m"], "t")], &[1.0, 0.0, 1.0, 0.0]),

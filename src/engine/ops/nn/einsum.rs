@@ -13,7 +13,7 @@ type Label = u8;
 pub(super) fn einsum(call: &Call) -> Result<Outputs> {
     let node = call.node;
     let ranks = (0..call.len()).map(|index| call.shape(index).map(<[_]>::len));
-    let (inputs, output) = parse(node, &ranks.collect::<Result<Vec<_>>>()?)?;
+    let (inputs, output) = parse_equation(node, &ranks.collect::<Result<Vec<_>>>()?)?;
     let (mut sizes, mut last_reader) = (BTreeMap::new(), BTreeMap::new());
     for (index, labels) in inputs.iter().enumerate() {
         for (&label, &size) in labels.iter().zip(call.shape(index)?) {
@@ -41,7 +41,10 @@ pub(super) fn einsum(call: &Call) -> Result<Outputs> {
 }
 
 /// The labels of each input, and those of the output, all of which some input has.
-fn parse(node: &Node, ranks: &[usize]) -> Result<(Vec<Vec<Label>>, Vec<Label>)> {
+pub(in crate::engine::ops) fn parse_equation(
+    node: &Node,
+    ranks: &[usize],
+) -> Result<(Vec<Vec<Label>>, Vec<Label>)> {
     let equation = node.required("equation", Node::text)?.replace(' ', "");
     let misfit = || node.invalid(format!("{equation:?} does not fit inputs of ranks {ranks:?}"));
     let (left, right) = equation.split_once("->").map_or((&*equation, None), |(l, r)| (l, Some(r)));

@@ -17,6 +17,7 @@ mod tests;
 mod windows;
 
 pub(in crate::engine::ops) use attention::step_by_step;
+pub(in crate::engine::ops) use einsum::parse_equation;
 pub(in crate::engine::ops) use norm::{norm_options, trailing_norm};
 pub(in crate::engine::ops) use windows::Windows;
 

@@ -29,6 +29,7 @@ pub(super) enum Function {
     Range,
     CumSum,
     MatMul,
+    Einsum,
 }
 
 fn minimum(a: f64, b: f64) -> f64 {
@@ -96,6 +97,7 @@ impl Function {
             "Range" => Self::Range,
             "CumSum" => Self::CumSum,
             "MatMul" => Self::MatMul,
+            "Einsum" => Self::Einsum,
             _ => return None,
         })
     }
@@ -123,6 +125,7 @@ impl Function {
             Self::Range => range(call),
             Self::CumSum => x.summed_up(call),
             Self::MatMul => x.times(call, &input(call, 1)?),
+            Self::Einsum => x.einsum(call),
         }
     }
 }
@@ -151,7 +154,7 @@ impl Doubles {
         self
     }
 
-    fn of(call: &Call, shape: Dims, item: impl Fn(usize, &[usize]) -> f64) -> Result<Self> {
+    pub fn of(call: &Call, shape: Dims, item: impl Fn(usize, &[usize]) -> f64) -> Result<Self> {
         let len = shape.iter().fold(1usize, |len, &size| len.saturating_mul(size));
         check_size(call, len)?;
         Ok(Self { items: (0..len).map(|index| item(index, &shape)).collect(), shape })
@@ -192,31 +195,5 @@ impl Doubles {
             }
         }
         Ok(self)
-    }
-
-    /// NumPy's matmul.
-    fn times(&self, call: &Call, other: &Self) -> Result<Self> {
-        let (a, b) = (&self.shape[..], &other.shape[..]);
-        let misfit = || call.node.invalid(format!("{a:?} cannot be multiplied by {b:?}"));
-        let (outer_a, m, k) = match *a {
-            [ref outer @ .., m, k] => (outer, Some(m), k),
-            [k] => (&[][..], None, k),
-            [] => return Err(misfit()),
-        };
-        let (outer_b, n) = match *b {
-            [ref outer @ .., depth, n] if depth == k => (outer, Some(n)),
-            [depth] if depth == k => (&[][..], None),
-            _ => return Err(misfit()),
-        };
-        let outer = broadcast_shapes(outer_a, outer_b).ok_or_else(misfit)?;
-        let shape = Dims::from_iter(outer.iter().copied().chain(m).chain(n));
-        check_size(call, shape.iter().fold(k, |work, &size| work.saturating_mul(size)))?;
-        let (m, n) = (m.unwrap_or(1), n.unwrap_or(1));
-        Self::of(call, shape, |index, _| {
-            let [left, right] =
-                [outer_a, outer_b].map(|own| source_index(index / (m * n), &outer, own));
-            let (row, column) = ((left * m + index / n % m) * k, right * k * n + index % n);
-            (0..k).fold(0.0, |sum, i| sum + self.items[row + i] * other.items[column + i * n])
-        })
     }
 }

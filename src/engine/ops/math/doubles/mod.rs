@@ -2,6 +2,7 @@
 //! `i64` that has their bits, which the operators that only move elements take as they are.
 
 mod functions;
+mod products;
 
 use functions::{Doubles, Function};
 
@@ -20,8 +21,9 @@ pub(crate) const NAME: &str = "vkiln.F64";
 pub(crate) const OPERATOR: &str = "operator";
 pub(crate) const BITS: &str = "f64_inputs";
 /// Those of the ONNX operators that mean anything here.
-pub(crate) const ATTRIBUTES: [&str; 9] = [
+pub(crate) const ATTRIBUTES: [&str; 10] = [
     "axes",
+    "equation",
     "exclusive",
     "fmod",
     "keepdims",
