@@ -36,6 +36,12 @@ fn an_input_with_an_initializer_is_a_constant() {
 }
 
 #[test]
+fn an_old_opset_is_no_bar_to_operators_that_have_not_changed() {
+    let old = proto().with(7, unary(&[node("Relu", &["x"], "y")])).with(8, opset(1));
+    assert_eq!(result(old), [1.0, 0.0]);
+}
+
+#[test]
 fn constants_come_in_many_forms() {
     let dense = |tensor| ("value", proto().with(5, tensor));
     let sparse = |indices| {

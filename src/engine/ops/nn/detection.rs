@@ -101,3 +101,46 @@ fn roi_shape(site: &Site) -> Option<Vec<Fact>> {
 fn roi_align(call: &Call) -> Result<Outputs> {
     one(call.tensor(0)?.roi_align(&call.tensor(1)?, &call.tensor(2)?, &roi_options(call.node)?)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::engine::Engine;
+    use crate::engine::testing::{Sketch, floats, ints, run};
+    use crate::tensor::DType::{F32, I64};
+    use crate::{Adapter, Context, ContextConfig, Error};
+
+    #[test]
+    fn suppression_lists_the_image_the_class_and_the_box() {
+        let mut sketch = Sketch::new(11);
+        let [boxes, scores] = [3, 3].map(|rank| sketch.input(F32, rank));
+        let limits = [ints(&[i64::MAX]), floats(&[], &[0.5]), floats(&[1], &[0.2])];
+        let [most, iou, score] = limits.map(|array| sketch.constant(array));
+        let y = sketch.node("NonMaxSuppression", &[boxes, scores, most, iou, score], &[]);
+        let boxes = floats(&[1, 3, 4], &[0., 0., 4., 4., 0., 1., 4., 4., 5., 5., 6., 6.]);
+        let engine = sketch.build(&[y], false).unwrap();
+        let kept = |scores: &[f64]| {
+            let rows =
+                run(&engine, &[boxes.clone(), floats(&[1, 2, 3], scores)]).unwrap().remove(0);
+            (rows.shape().to_vec(), Vec::from_iter(rows.ints()))
+        };
+        let expected = vec![0, 0, 1, 0, 1, 2, 0, 1, 0];
+        assert_eq!(kept(&[0.7, 0.9, 0.1, 0.5, 0.4, 0.6]), (vec![3, 3], expected));
+        assert_eq!(kept(&[0.0; 6]), (vec![0, 3], vec![]));
+    }
+
+    #[test]
+    fn a_region_in_no_image_fails_its_own_run_alone() {
+        let mut sketch = Sketch::new(16);
+        let inputs = [(F32, 4), (F32, 2), (I64, 1)].map(|(dtype, rank)| sketch.input(dtype, rank));
+        let y = sketch.node("RoiAlign", &inputs, &[]);
+        // A fault that nothing reads would reach other tests on the global Context.
+        let context =
+            Context::new(&Adapter::preferred().unwrap(), ContextConfig::default()).unwrap();
+        let engine = Engine::builder().context(&context).build_model(sketch.finish(&[y])).unwrap();
+        let (image, region) =
+            (floats(&[1, 1, 1, 2], &[1.0, 3.0]), floats(&[1, 4], &[0., 0., 2., 1.]));
+        let pooled = |index| run(&engine, &[image.clone(), region.clone(), ints(&[index])]);
+        assert!(matches!(pooled(1), Err(Error::Kernel { .. })));
+        assert_eq!(pooled(0).unwrap()[0].single(), Some(2.0));
+    }
+}

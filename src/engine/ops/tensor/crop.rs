@@ -105,3 +105,39 @@ pub(super) fn cropped(
         None => Ok(data),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::Result;
+    use crate::engine::array::Array;
+    use crate::engine::model::Attribute::{Float, Text};
+    use crate::engine::testing::{Sketch, assert_close, floats, ints};
+
+    /// Five places in a region of 0, 10, 20, 30 and 40, with -1 around them.
+    fn cropped(mode: &str, region: &[f64]) -> Result<Array> {
+        let (mut sketch, ramp) = (Sketch::new(19), floats(&[5], &[0.0, 10.0, 20.0, 30.0, 40.0]));
+        let x = sketch.input(ramp.dtype(), 1);
+        let [roi, scales, sizes] = [floats(&[region.len()], region), floats(&[0], &[]), ints(&[5])]
+            .map(|array| sketch.constant(array));
+        let attributes = [
+            ("mode", Text(mode.into())),
+            ("coordinate_transformation_mode", Text("tf_crop_and_resize".into())),
+            ("extrapolation_value", Float(-1.0)),
+        ];
+        let y = sketch.node("Resize", &[x, roi, scales, sizes], &attributes);
+        Ok(sketch.run(&[y], &[ramp])?.remove(0))
+    }
+
+    #[test]
+    fn a_region_may_run_backwards_and_leave_the_input() {
+        for (mode, expected) in
+            [("linear", [-1.0, 35.0, 20.0, 5.0, -1.0]), ("nearest", [-1.0, 30.0, 20.0, 0.0, -1.0])]
+        {
+            assert_close(&cropped(mode, &[1.25, -0.25]).unwrap(), &floats(&[5], &expected), 1e-5);
+        }
+        for (region, words) in [(&[0.0][..], "needs 2"), (&[0.0, f64::NAN], "the roi is")] {
+            let error = cropped("linear", region).unwrap_err().to_string();
+            assert!(error.contains(words), "{error}");
+        }
+    }
+}
