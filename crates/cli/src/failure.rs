@@ -14,6 +14,8 @@ pub enum Failure {
     Usage(String),
     /// The work could not be done, or gave a wrong result.
     Failed(String),
+    /// The same, with a line for each cause.
+    Causes(String),
     /// The results say it all, or whoever read them has gone, as `head` does.
     Silent,
 }
@@ -26,15 +28,17 @@ impl Failure {
 
     pub fn into_message(self) -> String {
         match self {
-            Self::Usage(message) | Self::Failed(message) => message,
+            Self::Usage(message) | Self::Failed(message) | Self::Causes(message) => message,
             Self::Silent => String::new(),
         }
     }
 
     pub fn report(self) -> ExitCode {
         let status = if matches!(self, Self::Usage(_)) { USAGE_STATUS } else { 1 };
-        if !matches!(self, Self::Silent) {
-            crate::console::note(format_args!("error: {}", self.into_message()));
+        match self {
+            Self::Silent => {}
+            Self::Causes(lines) => crate::console::note_lines(format_args!("error: {lines}")),
+            _ => crate::console::note(format_args!("error: {}", self.into_message())),
         }
         ExitCode::from(status)
     }
@@ -42,6 +46,14 @@ impl Failure {
 
 impl From<vkiln::Error> for Failure {
     fn from(error: vkiln::Error) -> Self {
-        Self::Failed(error.to_string())
+        match &error {
+            // Its line breaks are the library's own, since it quotes every name.
+            vkiln::Error::Unsupported { operation, .. }
+                if operation == "the model is not supported" =>
+            {
+                Self::Causes(error.to_string())
+            }
+            _ => Self::Failed(error.to_string()),
+        }
     }
 }

@@ -118,7 +118,9 @@ fn attempt(adapter: &Adapter, kept: &mut Option<Context>, case: &Path) -> Outcom
 
 fn check_case(context: &Context, case: &Path) -> Result<Outcome> {
     let engine = match Engine::builder().context(context).build_file(case.join(MODEL)) {
-        Err(vkiln::Error::Unsupported { reason, .. }) => return Ok(Outcome::Skipped(reason)),
+        Err(vkiln::Error::Unsupported { reason, .. }) => {
+            return Ok(Outcome::Skipped(reason.replace("\n ", ";")));
+        }
         built => built?,
     };
     let (tolerance, sets) = (Tolerance::of(case)?, data_sets(case)?);

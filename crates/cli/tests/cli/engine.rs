@@ -143,6 +143,16 @@ fn inspect_needs_no_device_and_no_support() {
 }
 
 #[test]
+fn each_operator_that_is_missing_gets_a_line() {
+    let folder = with_model();
+    let nodes = [node("Bake", &["x"], "a\n"), node("Bake", &["x"], "b"), node("Fry", &["b"], "y")];
+    folder.put("odd.onnx", model(graph(&[port("x", F32, &[-1])], &nodes, &["y"])));
+    let lines =
+        ["2 reasons\n  Bake (node \"a\\n\", opset 17) and 1 more: ", "unknown\n  Fry (node"];
+    folder.vkiln("run odd.onnx").refuses(1, &lines);
+}
+
+#[test]
 fn check_counts_passes_failures_and_skips() {
     let folder = with_model();
     let case = |name: &str, op, expected: Proto| {
