@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+import detectors
 import sources
 import speech
 import streams
@@ -127,4 +128,6 @@ MODELS = {
     "kokoro": Model(sources.kokoro_sines, syllable, None, 0.999),
     "voice": Model(sources.voice, phonemes, 1e-3),
     "resnet50": Model(sources.resnet50, images, 1e-4, 0.999, classifies=True),
+    "ssdlite": Model(detectors.ssdlite, detectors.ssdlite_images, 1e-4, 0.9999, whole=True),
+    "mask-rcnn": Model(detectors.mask_rcnn, detectors.mask_rcnn_images, 1e-4, 0.9999, whole=True),
 }
