@@ -33,7 +33,9 @@ fn split(by: &str) -> Proto {
 
 #[test]
 fn parts_of_an_axis_of_any_length_can_be_picked_and_counted() {
-    let cases: [(Proto, &str, &[usize], &[f32], f32); 8] = [
+    /// A split, a position, that part's shape and elements, and the number of parts.
+    type Case = (Proto, &'static str, &'static [usize], &'static [f32], f32);
+    let cases: [Case; 8] = [
         (split("2"), "0", &[2, 2], &X[..4], 3.0),
         (split("2"), "1", &[2, 2], &X[4..8], 3.0),
         (split("2"), "-1", &[1, 2], &X[8..], 3.0),

@@ -33,7 +33,7 @@ pub(crate) fn read(source: &mut dyn BufRead, len: u64) -> crate::Result<Model> {
     let version = (reader.fixed() == Ok(*MAGIC)).then(|| reader.word().ok()).flatten();
     let model = version.filter(|version| (1..=VERSION).contains(version)).map(|_| reader.model());
     // A wrong checksum explains whatever else is wrong.
-    match (version.filter(|_| reader.is_intact()), model) {
+    match (version.filter(|_| reader.verify()), model) {
         (None, _) => Err(invalid("the file is cut short or damaged: its checksum does not match")),
         (_, Some(model)) => {
             model.map_err(|reason| invalid(&format!("the file is damaged: {reason}")))
@@ -62,7 +62,7 @@ impl Read for Reader<'_> {
 
 impl Reader<'_> {
     /// Reads to the end, and says whether the checksum is right.
-    fn is_intact(mut self) -> bool {
+    fn verify(mut self) -> bool {
         let mut stored = [0; 4];
         io::copy(&mut self, &mut io::sink()).is_ok()
             && self.covered.into_inner().read_exact(&mut stored).is_ok()
