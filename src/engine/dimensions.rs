@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use super::model::{Model, ValueId};
-use super::ops::fused::ATTENTION;
+use super::ops::fused::{ATTENTION, CACHE_WRITE};
 use super::shapes::{Size, Symbol};
 use super::{Dim, Engine, Port};
 use crate::tensor::Dims;
@@ -60,6 +60,14 @@ impl Dimensions {
             let keys =
                 |input| model.shape(node.input(input).filter(|_| node.op == ATTENTION)?)?.last();
             sizes.extend(keys(1).zip(keys(3)).map(|(keys, masked)| keys.broadcast(masked)));
+            // GenAI's builder leaves a cache's head_dim open, which the new keys then tell.
+            let head_dim =
+                |input| model.shape(node.input(input).filter(|_| node.op == CACHE_WRITE)?)?.last();
+            if let Some(variable) = head_dim(0).and_then(|past| this.variable(past.symbol()?))
+                && let Some(new) = head_dim(1).filter(|new| new.fixed().is_some())
+            {
+                this.formulas[variable] = Some(new.clone());
+            }
         });
         for size in sizes {
             let sums = size.members().iter().filter(|member| member.symbol().is_none());

@@ -4,7 +4,7 @@ use super::{Attributes, at, int32, run, sketch, tabulate};
 use crate::engine::array::Array;
 use crate::engine::model::Attribute::{Float, Int};
 use crate::engine::testing::{self, Sketch, assert_close, noise};
-use crate::engine::{Engine, ExecutionContext, Inputs};
+use crate::engine::{Dim, Engine, ExecutionContext, Inputs};
 use crate::tensor::DType::{F32, I32};
 
 const HEAD_DIM: usize = 4;
@@ -215,4 +215,18 @@ fn a_cache_that_is_a_state_is_written_in_place_unless_something_else_reads_it() 
             [at(&x, &[0, 4, 0]), at(&x, &[1, 2, 0])]
         );
     }
+}
+
+#[test]
+fn an_open_head_dim_of_a_cache_follows_from_the_packed_input() {
+    let (packed, past) = (noise(&[1, 1, 12], 1), noise(&[1, 1, 1, HEAD_DIM], 2));
+    let lengths = [int32(&[1], &[1]), int32(&[], &[2])];
+    let ports =
+        [Some(&packed), None, None, Some(&past), Some(&past), Some(&lengths[0]), Some(&lengths[1])];
+    let heads = [("num_heads", Int(1)), ("kv_num_heads", Int(1))];
+    let (mut s, outputs) = sketch("GroupQueryAttention", &ports, &heads, 3);
+    let first = s.model.graph.inputs[0];
+    s.model[first].shape.as_mut().unwrap()[2] = Dim::Fixed(12);
+    let shapes = s.build(&outputs, false).unwrap().input_shapes(&[]).unwrap();
+    assert_eq!(shapes[1..3], [past.shape(); 2]);
 }

@@ -7,6 +7,9 @@ use crate::engine::model::Attribute::{Float, Int, Ints, Text};
 use crate::engine::testing::{self, noise};
 use crate::{Context, Error};
 
+/// An operator, its inputs, attributes and number of outputs, and a part of the error.
+type Refusal<'a> = (&'a str, &'a [Option<&'a Array>], Attributes<'a>, usize, &'a str);
+
 #[test]
 fn what_is_not_understood_is_refused_when_the_engine_is_built() {
     let (floats, ints) = (noise(&[1, 1, 4], 1), int32(&[1], &[0]));
@@ -15,7 +18,7 @@ fn what_is_not_understood_is_refused_when_the_engine_is_built() {
     let heads = [("num_heads", Int(1)), ("kv_num_heads", Int(1))];
     let one_head = |name, value| [heads[0].clone(), (name, value)];
     let grouped = |name, value| [&heads[..], &[(name, value)]].concat();
-    let cases: &[(&str, &[Option<&Array>], Attributes, usize, &str)] = &[
+    let cases: &[Refusal] = &[
         ("Gelu", &[x], &[("alpha", Float(1.0))], 1, r#"the attribute "alpha""#),
         ("Gelu", &[x, x], &[], 1, "input 1"),
         ("Gelu", &[x], &[], 2, "output 1"),
