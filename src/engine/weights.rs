@@ -50,6 +50,9 @@ fn upload_one(value: &mut ValueInfo, role: Role, context: &Context) -> Result<Op
     }
     if value.channels_last && (3..=5).contains(&tensor.rank()) {
         tensor = passes::arranged_filters(&tensor)?;
+    } else if role == Role::TransposedFilters && (3..=5).contains(&tensor.rank()) {
+        // Their first axis is the input's channels.
+        tensor = tensor.transpose(0, 1)?.channels_last()?.transpose(0, 1)?;
     }
     Ok(Some(match value.constant.clone() {
         Some(array) => Value::Constant(array, tensor),

@@ -1,13 +1,13 @@
 //! Recurrent layers with one dispatch for each step, which serves all directions.
 
-use super::{Epilogue, check_alike, local_size, type_code};
+use super::{Epilogue, check_alike, type_code};
 use crate::Result;
 use crate::runtime::{Arg, Grid, kernels};
 use crate::tensor::{DType, Tensor};
 
 const NAME: &str = "recurrent_step";
-/// The invocations that share a hidden unit.
-const UNIT_THREADS: usize = 32;
+/// Small workgroups spread the weights' loads over more compute units.
+const THREADS: u32 = 128;
 /// The sequences that share each load of a weight, if there are several.
 const TILE_BATCH: usize = 4;
 /// Beyond this many loads of weights in a step, a tiled matmul's reuse is worth more dispatches.
@@ -56,13 +56,16 @@ impl Recurrent<'_> {
         let biases = self.biases.map(Tensor::contiguous).transpose()?;
         let lengths = self.lengths.map(|x| x.cast(DType::I32)?.contiguous()).transpose()?;
         let sequence = Tensor::allocate(NAME, context, &[steps, batch, directions, hidden], dtype)?;
-        let mut next_state = Tensor::allocate(NAME, context, states[0].shape(), DType::F32)?;
+        let next =
+            states.iter().map(|state| Tensor::allocate(NAME, context, state.shape(), DType::F32));
+        let mut next = next.collect::<Result<Vec<_>>>()?;
 
         let in_vectors = hidden % 4 == 0 && weights.is_aligned(4) && states[0].is_aligned(4);
-        let (tile_batch, threads) = (if batch > 1 { TILE_BATCH } else { 1 }, local_size(context));
-        let units = hidden.div_ceil(threads as usize / UNIT_THREADS);
+        // Each sequence of a tile costs a reduction, which is cheaper among fewer invocations.
+        let (tile_batch, unit_threads) = if batch > 1 { (TILE_BATCH, 32) } else { (1, 64) };
+        let units = hidden.div_ceil((THREADS / unit_threads) as usize);
         let grid =
-            Grid::of_workgroups(NAME, [units, batch.div_ceil(tile_batch), directions], threads)
+            Grid::of_workgroups(NAME, [units, batch.div_ceil(tile_batch), directions], THREADS)
                 .with_work(weights.len() as u64 * batch as u64 * COST);
         for step in 0..steps {
             let own = |direction| match self.backwards.get(direction) {
@@ -74,7 +77,7 @@ impl Recurrent<'_> {
                 dtype: type_code(dtype),
                 width: if in_vectors { 4 } else { 1 },
                 tile_batch: tile_batch as u32,
-                unit_threads: UNIT_THREADS as u32,
+                unit_threads,
                 has_bias: biases.is_some(),
                 has_lengths: lengths.is_some(),
                 projected: projected.input(),
@@ -82,8 +85,9 @@ impl Recurrent<'_> {
                 bias: biases.as_ref().map_or(Arg::Unused, Tensor::input),
                 lengths: lengths.as_ref().map_or(Arg::Unused, Tensor::input),
                 state: states[0].input(),
-                next_state: next_state.overwritten(),
-                cell: states.get(1).map_or(Arg::Unused, Tensor::output),
+                cell: states.get(1).map_or(Arg::Unused, Tensor::input),
+                next_state: next[0].overwritten(),
+                next_cell: next.get(1).map_or(Arg::Unused, Tensor::overwritten),
                 sequence: sequence.output(),
                 hidden: hidden as u32,
                 batch: batch as u32,
@@ -92,7 +96,7 @@ impl Recurrent<'_> {
             }
             .launch(context, grid.clone())?;
             // Every workgroup reads the whole state, so none may write it.
-            std::mem::swap(&mut states[0], &mut next_state);
+            states.swap_with_slice(&mut next);
         }
         Ok(sequence)
     }

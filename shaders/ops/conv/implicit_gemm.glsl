@@ -19,6 +19,12 @@ layout(constant_id = 17) const int DILATION_1 = 1;
 layout(constant_id = 18) const int DILATION_2 = 1;
 // Whether z has more than one pixel or tap.
 layout(constant_id = 19) const bool HAS_Z = false;
+// If the weights are only some taps of larger filters, as for a phase of a transposed convolution: the taps of
+// those filters, and how many lie between neighbours along each axis. Otherwise 0.
+layout(constant_id = 20) const uint FILTER_TAPS = 0;
+layout(constant_id = 21) const uint TAP_STEP_0 = 0;
+layout(constant_id = 22) const uint TAP_STEP_1 = 0;
+layout(constant_id = 23) const uint TAP_STEP_2 = 0;
 const bool A_ALONG_K = true, B_ALONG_K = true;
 
 layout(push_constant) uniform Arguments {
@@ -70,19 +76,32 @@ void start_tile() {
     barrier();
 }
 
-// All of an invocation's runs in a step have the same k, so the compiler divides only once.
+// The tap along each axis, and the channel. All of an invocation's runs in a step have the same k, so the
+// compiler divides only once.
+uvec4 tap_at(uint k_at) {
+    uint tap = k_at / channels, line = tap / taps[0], plane = HAS_Z ? line / taps[1] : 0;
+    return uvec4(tap - line * taps[0], line - plane * taps[1], plane, k_at - tap * channels);
+}
+
 uvec4 fetch_a(uint i, uint k_at, uint guard) {
     uvec2 place = place_in_tile(true, TILE_M, i);
     k_at += place.y;
-    uint tap = k_at / channels, line = tap / taps[0], plane = HAS_Z ? line / taps[1] : 0;
-    ivec3 step = ivec3(tap - line * taps[0], line - plane * taps[1], plane) * ivec3(DILATION_0, DILATION_1, DILATION_2);
-    uvec4 at = uvec4(windows[place.x] + ivec4(step, run_of(step) + (k_at - tap * channels) / RUN));
+    uvec4 tap = tap_at(k_at);
+    ivec3 step = ivec3(tap) * ivec3(DILATION_0, DILATION_1, DILATION_2);
+    uvec4 at = uvec4(windows[place.x] + ivec4(step, run_of(step) + tap.w / RUN));
     bvec4 inside = bvec4(at.x < input_size[0], at.y < input_size[1], !HAS_Z || at.z < input_size[2],
         guard == UNGUARDED || k_at < k_end);
     return all(inside) ? load_run(uvec2(a), at.w) : uvec4(0);
 }
 
-uvec4 fetch_b(uint i, uint k_at, uint guard) { return fetch(right, i, k_at, guard); }
+uvec4 fetch_b(uint i, uint k_at, uint guard) {
+    if (FILTER_TAPS == 0) return fetch(right, i, k_at, guard);
+    uvec2 place = place_in_tile(true, TILE_N, i);
+    k_at += place.y;
+    uvec4 tap = tap_at(k_at);
+    uint line = min(tile_origin.y + place.x, n - 1) * FILTER_TAPS + tap.x * TAP_STEP_0 + tap.y * TAP_STEP_1 + tap.z * TAP_STEP_2;
+    return guard == UNGUARDED || k_at < k_end ? load_run(uvec2(b), (line * channels + tap.w) / RUN) : uvec4(0);
+}
 
 uint channel_of(uint column) { return gl_WorkGroupID.y * n + tile_origin.y + column; }
 

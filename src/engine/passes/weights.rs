@@ -37,6 +37,8 @@ pub(crate) enum Role {
     RightSide {
         transposed: bool,
     },
+    /// Only as the filters of transposed convolutions with one group.
+    TransposedFilters,
     Other,
 }
 
@@ -48,6 +50,9 @@ pub(crate) fn roles(model: &Model) -> Vec<Role> {
         let right_side = match (&*node.op, node.flag("transB", false)) {
             ("MatMul", _) => Role::RightSide { transposed: false },
             ("Gemm" | MATMUL | MATMUL_NORM, Ok(transposed)) => Role::RightSide { transposed },
+            ("ConvTranspose", _) if matches!(node.int("group"), Ok(None | Some(1))) => {
+                Role::TransposedFilters
+            }
             _ => Role::Other,
         };
         let results = node.subgraphs().flat_map(|graph| &graph.outputs);

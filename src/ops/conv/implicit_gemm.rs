@@ -166,14 +166,21 @@ pub(super) fn data(pass: &DataPass, plan: Plan, target: &Tensor, finish: &Finish
         return launch(plan, [&source, &weights], sweeps, target, finish);
     }
 
+    // Filters that are dense along K serve every phase as they are.
+    let weights = weights.with_axes(&[0, 2, 3, 4, 5, 1]);
+    let is_usable = groups == 1
+        && filters.is_multiple_of(run)
+        && weights.is_contiguous()
+        && weights.is_aligned(run);
     let [depth, height, width] = axes.map(|axis| axis.stride.min(axis.image));
     for phase in 0..depth * height * width {
         let phase = [phase / width / height, phase / width % height, phase % width];
         let phases: [_; 3] = std::array::from_fn(|i| Sweep::backward(&axes[i], phase[i]));
-        let taps = (0..3).try_fold(weights.with_axes(&[0, 2, 3, 4, 5, 1]), |taps, i| {
+        let taps = (0..3).try_fold(weights.clone(), |taps, i| {
             Some(taps.stepped(2 + i, phases[i].1?..axes[i].taps, axes[i].tap_step()))
         });
         let taps = match taps {
+            Some(taps) if is_usable => taps,
             Some(taps) => in_whole_runs(name, &taps, run)?,
             None => {
                 Tensor::zeros(target.context(), [groups, channels, 1, 1, 1, run], source.dtype())?
@@ -196,7 +203,7 @@ pub(super) fn weights(pass: &WeightPass, plan: Plan, target: &Tensor) -> Result<
 
 /// Convolves `[images, z, y, x, groups, channels]` with `[groups, filters, taps.., channels]`.
 ///
-/// The source's pixels are evenly spaced. `target` is `[images, groups * filters, z, y, x]`, and
+/// The source's pixels are evenly spaced, and the weights dense or some taps of dense ones. `target` is `[images, groups * filters, z, y, x]`, and
 /// is dense in some order or a slice of channels-last.
 fn launch(
     plan: Plan,
@@ -215,6 +222,13 @@ fn launch(
     let (k_per_split, splits) = plan.split_k(k);
     let innermost = source.layout().axes().take(4).filter(|&(size, _)| size > 1).last();
     let pitch = innermost.map_or(groups * channels, |(_, stride)| stride);
+
+    let in_taps = |axis: usize| match weights.is_contiguous() {
+        true => 0,
+        false => weights.layout().broadcast_stride(5 - axis) / channels,
+    };
+    // A lone filter has no stride.
+    let filter_taps = in_taps(1).max(usize::from(!weights.is_contiguous()));
 
     // The kernel counts axes from the innermost.
     let by_axis = |of: &dyn Fn(usize) -> i64| [2, 1, 0].map(|axis| of(axis) as i32);
@@ -268,6 +282,8 @@ fn launch(
                     origin: by_axis(&|axis| sweeps[axis].origin),
                     dilation: by_axis(&|axis| sweeps[axis].dilation),
                     has_z: [input[0], taps[0], sweeps[0].outputs] != [1; 3] || sweeps[0].origin != 0,
+                    filter_taps: filter_taps as u32,
+                    tap_step: sizes_by_axis(&|axis| in_taps(2 + axis)),
                     epilogue: finish.constants,
                     a: source.input(),
                     b: weights.input(),

@@ -59,6 +59,11 @@ impl Plan {
         Self { threads: local_size(context), unroll: 4, iterations: 2, target_invocations }
     }
 
+    /// For a pass whose invocations end with several costly merges, which more loads have to pay for.
+    pub fn with_longer_chunks(self) -> Self {
+        Self { target_invocations: self.target_invocations / 4, ..self }
+    }
+
     pub fn all(context: &Context) -> Vec<Self> {
         let usual @ Self { target_invocations: target, .. } = Self::usual(context);
         let mut plans = vec![

@@ -138,8 +138,14 @@ impl Reduction {
                 .with_list("strides", dims.iter().map(|dim| dim.stride))
                 .with_list("reduced", dims.iter().map(|dim| dim.reduced))
         };
+        let is_across_rows =
+            next_rows(&dims).is_some_and(|(rows, _)| rows.stride > 1 && rows.inner_stride == 1);
+        let default = match self.code == codes::REDUCE_MOMENTS && is_across_rows {
+            true => Plan::usual(context).with_longer_chunks(),
+            false => Plan::usual(context),
+        };
         let run = |plan| self.passes(source.clone(), dims.clone(), len, plan);
-        let flat = run_best(context, problem, Plan::usual(context), || Plan::all(context), run)?;
+        let flat = run_best(context, problem, default, || Plan::all(context), run)?;
         Ok(Results { flat, layout, shape })
     }
 

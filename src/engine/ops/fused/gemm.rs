@@ -7,7 +7,7 @@ use crate::engine::ops::nn::{norm_options, trailing_norm};
 use crate::engine::value::Value;
 use crate::tensor::DType::{self, F32};
 use crate::tensor::{Dims, broadcast_shapes};
-use crate::{Activation, Epilogue, Error, PackedWeights, Result, Tensor};
+use crate::{Activation, Epilogue, PackedWeights, Result, Tensor};
 
 pub(in crate::engine::ops) fn activation(node: &Node) -> Result<Option<Activation>> {
     let Some(name) = node.text(ACTIVATION)? else { return Ok(None) };

@@ -18,12 +18,15 @@ pub(in crate::engine::passes) fn fold_affine(rewriter: &mut Rewriter, node: &Nod
         let layer = rewriter.single_use_producer(x).filter(is_layer)?;
         Some((layer.clone(), by_channel(rewriter, x, other, layer)?))
     };
-    let ((layer, numbers), step): (_, fn(f64) -> (f64, f64)) = match &*node.op {
-        "Mul" => (either_order(node, "Mul", find)?, |factor| (factor, 0.0)),
-        "Div" => (pair(node, "Div").and_then(|[x, by]| find(x, by))?, |by| (by.recip(), 0.0)),
-        _ => (either_order(node, "Add", find)?, |offset| (1.0, offset)),
+    let (layer, numbers) = match &*node.op {
+        "Mul" | "Add" => either_order(node, &node.op, find)?,
+        _ => pair(node, "Div").and_then(|[x, divisor]| find(x, divisor))?,
     };
-    let affine = Vec::from_iter(numbers.into_iter().map(step));
+    let affine = Vec::from_iter(numbers.into_iter().map(|number| match &*node.op {
+        "Mul" => (number, 0.0),
+        "Div" => (number.recip(), 0.0),
+        _ => (1.0, number),
+    }));
     if layer.op != "Conv" {
         return with_affine(rewriter, layer, &affine);
     }

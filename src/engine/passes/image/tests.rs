@@ -85,7 +85,7 @@ fn odd_channels_take_one_dispatch_before_their_convolution() {
         ("pads", Ints(vec![0, 2, 1, 1])),
     ];
     let same = [("strides", Ints(vec![2, 3])), ("auto_pad", Text("SAME_LOWER".into()))];
-    let cases: [(&[usize], &[usize], &[(&str, Attribute)]); 4] = [
+    let cases: [(&[usize], &[usize], &[_]); 4] = [
         (&[2, 3, 7, 9], &[8, 3, 2, 3], &uneven),
         (&[1, 3, 7, 10], &[8, 3, 4, 4], &same),
         (&[2, 10, 5, 4], &[12, 10, 3, 3], &[padded()]),
@@ -203,6 +203,16 @@ fn parts_are_written_into_their_concatenation() {
     let expected = ["unfold_rows", "conv", "copy_from", "conv", "conv", "conv"];
     assert_starts(fused(&s, &[y], &input), &expected);
     assert!(fused(&s, &[z, whole, both], &input).contains(&"concat".into()));
+}
+
+#[test]
+fn the_phases_of_a_transposed_convolution_copy_no_filters() {
+    let mut s = Sketch::new(17);
+    let x = s.image(3, 4);
+    let (x, filters) = (s.conv(x, &[16, 3, 1, 1], &[]), s.weights(&[16, 24, 3, 4]));
+    let y = s.node("ConvTranspose", &[x, filters], &[("strides", Ints(vec![1, 2])), padded()]);
+    let kernels = fused(&s, &[y], &[noise(&[1, 3, 5, 6], 1)]);
+    assert_starts(kernels, &["unfold_rows", "conv", "conv", "conv"]);
 }
 
 /// A `clip` that never acts takes the path of matmuls and element-wise kernels.

@@ -19,14 +19,14 @@ pub(in crate::ops::conv) struct Config {
 /// Those that split K, from the one with the most subgroups for a result to the one with the fewest.
 const TINY_AND_LONG: Config = Config::new([1, 1], [1, 1, 16], 2);
 const TINY: Config = Config::new([1, 1], [1, 1, 8], 2);
-const SMALL_AND_LONG: Config = Config::new([2, 1], [1, 1, 8], 2);
 const SMALL: Config = Config::new([2, 1], [1, 1, 4], 2);
 const MEDIUM: Config = Config::new([2, 1], [1, 1, 2], 2);
 /// Those that do not. With many subgroups on each compute unit, registers are worth more than a prefetch.
 const LARGE: Config = Config::new([2, 1], [4, 1, 1], 2);
 const HUGE: Config = Config::new([2, 1], [4, 1, 1], 1);
-/// Only tuning picks these.
-const OTHERS: [Config; 3] = [
+/// Only tuning picks these. Within a model each further pipeline costs microseconds, to fetch its code.
+const OTHERS: [Config; 4] = [
+    Config::new([2, 1], [1, 1, 8], 2),
     Config::new([1, 1], [4, 1, 1], 1),
     Config::new([4, 1], [1, 1, 4], 2),
     Config::new([2, 2], [2, 1, 2], 2),
@@ -78,9 +78,7 @@ impl Problem<'_> {
     }
 
     pub fn candidates(&self) -> Vec<Config> {
-        let all = [TINY, HUGE, TINY_AND_LONG, SMALL_AND_LONG, SMALL, MEDIUM, LARGE]
-            .into_iter()
-            .chain(OTHERS);
+        let all = [TINY, HUGE, TINY_AND_LONG, SMALL, MEDIUM, LARGE].into_iter().chain(OTHERS);
         let most = if compiles_slowly(self.context) { 2 } else { usize::MAX };
         all.filter(|&config| self.fits(config)).take(most).collect()
     }
@@ -101,7 +99,6 @@ impl Problem<'_> {
             _ if k <= SHORT_K => HUGE,
             ..0.45 if k >= 2048 => TINY_AND_LONG,
             ..0.7 => TINY,
-            ..1.0 if k >= 1024 => SMALL_AND_LONG,
             ..2.4 => SMALL,
             ..5.0 => MEDIUM,
             ..9.0 => LARGE,

@@ -126,6 +126,18 @@ fn methods(table: &mut Table, order: Order) {
                 .slow_in_software(order == Order::First && (*name, method) != ("odd", Fused));
         }
     }
+    // Filters whose input channels are innermost, which every phase reads in place.
+    let phases = windows(&[4, 7, 9], &[2, 3, 4]).stride(&[2, 2, 3]).padding(&[0, 1, 1]);
+    for (name, conv) in [
+        ("2d", conv(2, [24, 16], 1, windows(&[9, 10], &[5]).stride(&[2]))),
+        ("3d", conv(3, [16, 8], 1, phases)),
+    ] {
+        let mut inputs = conv.inputs(Transposed, dtype, [order; 2]);
+        let stored = Vec::from_iter((1..inputs[1].shape().len()).chain([0]));
+        inputs[1] = inputs[1].clone().stored_as(&stored);
+        conv.add(table, &format!("{group}/filters-along-k-{name}"), Transposed, inputs)
+            .slow_in_software(order == Order::First || name == "3d");
+    }
     let spare = odd().with_spare(4);
     for method in [Transposed, TransposedInput, TransposedWeight] {
         let inputs = spare.inputs(method, dtype, [order; 2]);
