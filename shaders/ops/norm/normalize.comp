@@ -29,6 +29,8 @@ layout(constant_id = 10) const uint OUTPUT_TYPE = TYPE_F32;
 layout(constant_id = 11) const bool DETECTS_OVERFLOW = false;
 // Whether the softmax of a fully masked row is NaN, and not zeros.
 layout(constant_id = 12) const bool MASKED_IS_NAN = false;
+// Whether the weight and the bias are loaded with the row. That takes registers, and saves a wait for memory.
+layout(constant_id = 13) const bool PREFETCHES_AFFINE = false;
 
 layout(push_constant) uniform Arguments {
     In source;
@@ -100,7 +102,11 @@ void softmax() {
 
 // The variance is summed around the mean, so a large offset does not cancel it.
 void standardize() {
-    vec4 sums = vec4(0.0), squares = vec4(0.0);
+    vec4 sums = vec4(0.0), squares = vec4(0.0), weights[ITEMS], biases[ITEMS];
+    if (PREFETCHES_AFFINE) UNROLLED(k, ITEMS) {
+        if (HAS_WEIGHT) weights[k] = fetch(weight, AFFINE_TYPE, 0, 1, k);
+        if (HAS_BIAS) biases[k] = fetch(bias, AFFINE_TYPE, 0, 1, k);
+    }
     if (NORM == NORM_MEAN_VARIANCE) {
         UNROLLED(k, ITEMS) sums += mix(vec4(0.0), values[k], inside(k));
         float mean = reduce_row(REDUCE_SUM, sums) / float(len);
@@ -110,8 +116,8 @@ void standardize() {
     float scale = rsqrt_c(reduce_row(REDUCE_SUM, squares) / float(len) + epsilon);
     UNROLLED(k, ITEMS) {
         values[k] *= scale;
-        if (HAS_WEIGHT) values[k] *= fetch(weight, AFFINE_TYPE, 0, 1, k);
-        if (HAS_BIAS) values[k] += fetch(bias, AFFINE_TYPE, 0, 1, k);
+        if (HAS_WEIGHT) values[k] *= PREFETCHES_AFFINE ? weights[k] : fetch(weight, AFFINE_TYPE, 0, 1, k);
+        if (HAS_BIAS) values[k] += PREFETCHES_AFFINE ? biases[k] : fetch(bias, AFFINE_TYPE, 0, 1, k);
     }
 }
 

@@ -14,6 +14,7 @@ use crate::{AdapterKind, Result};
 pub(super) const SPLIT_STEP: usize = 128;
 /// Fewer keys than this do not pay for a split of their own.
 pub(super) const MIN_SPLIT_KEYS: usize = 256;
+const MANY_QUERIES: usize = 256;
 /// The loop iterations that a split may cost an invocation, well within lavapipe's 65,535.
 const MAX_ITERATIONS: usize = 16_384;
 /// The workgroups that fill a software device, on which even idle ones take time.
@@ -33,13 +34,15 @@ impl SplitKv {
     /// capacity would make one too long. `attention_lengths.comp` divides the filled part among them, and those
     /// left without keys return at once. So one grid serves every length.
     pub fn plan(problem: &Problem, kernel: Kernel, workgroups: usize) -> Self {
-        let Sizes { kv_len, head_dim, v_head_dim, lengths_on_device, .. } = problem.sizes;
+        let Sizes { q_len, kv_len, head_dim, v_head_dim, lengths_on_device, .. } = problem.sizes;
         // The workgroups that fill a compute unit, and an invocation's iterations for SPLIT_STEP keys.
         let (per_unit, iterations) = match kernel {
             Kernel::Tiled => (2, 2 * v_head_dim.div_ceil(128) * (head_dim / 16 + 10)),
             Kernel::Decode { .. } => (8, (head_dim + v_head_dim) / 32 + 4),
             Kernel::Coopmat { .. } => (4, 16),
         };
+        // The partial results of a prompt are many, and merging them costs more than a fuller device gains.
+        let per_unit = if q_len >= MANY_QUERIES { 1 } else { per_unit };
         let mut enough = problem.context().description().filling(per_unit);
         if lengths_on_device && problem.context().adapter().kind() == AdapterKind::Software {
             enough = SOFTWARE_WORKGROUPS;

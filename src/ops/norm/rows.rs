@@ -149,6 +149,8 @@ impl Rows {
         let work = 3 * source.len() as u64 * source.dtype().size() as u64 * WORK_PER_BYTE;
         let groups = [rows.div_ceil(threads as usize / threads_per_row), 1, 1];
         let detects_overflow = checks_overflow(operands.output);
+        // Latency is then all that counts.
+        let is_one_wave = groups[0] <= source.context().description().filling(2);
         kernels::Normalize {
             norm: operands.code,
             element_type: type_code(source.dtype()),
@@ -162,6 +164,7 @@ impl Rows {
             has_residual: operands.residual.is_some(),
             has_weight: operands.weight.is_some(),
             has_bias: operands.bias.is_some(),
+            prefetches_affine: operands.weight.is_some() && items <= 4 && is_one_wave,
             source: source.input(),
             residual: optional(&operands.residual),
             weight: optional(&operands.weight),

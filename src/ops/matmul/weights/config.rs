@@ -66,10 +66,14 @@ const LARGE: Config = Config {
     ..ONE_SUBGROUP
 };
 /// Those with shared input, each with its relative speed and the least K at which it pays.
-const SHARING: [(Config, f32, usize); 3] = [
+/// The wide ones are for results that they cover in fewer or fuller waves of workgroups.
+const SHARING: [(Config, f32, usize); 6] = [
     (Config::sharing(4, 1, 12), 350.0, 0),
     (Config::sharing(6, 1, 4), 350.0, 0),
     (Config::sharing(4, 2, 4), 430.0, 384),
+    (Config { prefetch_stages: 4, ..Config::sharing(4, 1, 8) }, 310.0, 512),
+    (Config::sharing(8, 1, 8), 410.0, 512),
+    (Config::sharing(9, 1, 8), 370.0, 512),
 ];
 /// The size of result, in workgroups of `MEDIUM` for each compute unit, from which each kind is the
 /// fastest.
@@ -81,6 +85,8 @@ const START_COST: usize = 128;
 /// A layer norm in a kernel of its own takes as long as this much of K.
 const NORM_COST: usize = 256;
 const MAX_PASSES: usize = 4;
+/// The shared arrays that a configuration does not use still have one element each.
+const UNUSED_SHARED_BYTES: usize = 64;
 
 /// A result's size, as [`MEDIUM_FROM`] counts it.
 fn size(context: &Context, layouts: &FragmentLayouts, result: [usize; 2]) -> f32 {
@@ -139,15 +145,15 @@ impl Config {
             subgroups_k => subgroups_k as usize * rows * columns * size_of::<f32>(),
         };
         allows_matrix_subgroups(context, self.subgroups())
-            && shared_bytes <= context.limits().max_shared_memory as usize
+            && shared_bytes + UNUSED_SHARED_BYTES <= context.limits().max_shared_memory as usize
     }
 
     /// The work of the busiest compute unit. Workgroups of four subgroups run there in pairs, and
-    /// one without a partner takes half as long again.
+    /// one without a partner takes 1.7 times as long.
     fn load(self, context: &Context, layouts: &FragmentLayouts, [m, n, k]: [usize; 3]) -> f32 {
         let units = context.description().compute_units as usize;
         let waves = self.workgroups(layouts, [m, n]).div_ceil(units);
-        let alone = if self.subgroups() <= 4 && waves % 2 == 1 { 0.5 } else { 0.0 };
+        let alone = if self.subgroups() <= 4 && waves % 2 == 1 { 0.7 } else { 0.0 };
         let [rows, columns] = Self { passes_n: 1, ..self }.tile(layouts);
         (waves as f32 + alone) * (rows * columns * (self.passes_n as usize * k + START_COST)) as f32
     }
