@@ -51,6 +51,7 @@ pub(crate) struct Storage {
     #[cfg_attr(not(feature = "engine"), expect(dead_code))]
     bytes: u64,
     /// Its budget is refunded when this is dropped.
+    #[cfg_attr(not(feature = "engine"), expect(dead_code))]
     charge: Option<Charge>,
 }
 

@@ -7,7 +7,7 @@ use crate::engine::shapes::{Fact, Site, Size};
 pub(crate) fn multiplied(a: &[Size], b: &[Size]) -> Option<Vec<Size>> {
     Some(match (a, b) {
         ([batch @ .., _], [_]) => batch.into(),
-        ([_], [batch @ .., _, n]) => [batch, &[n.clone()]].concat(),
+        ([_], [batch @ .., _, n]) => [batch, std::slice::from_ref(n)].concat(),
         ([a @ .., m, _], [b @ .., _, n]) => {
             [broadcast_shapes(a, b), vec![m.clone(), n.clone()]].concat()
         }
