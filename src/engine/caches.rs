@@ -15,6 +15,9 @@ use crate::{Result, Tensor};
 
 /// A new capacity is a multiple of this.
 const CAPACITY_STEP: usize = 64;
+/// Each new capacity costs a decoder a capture, so a short cache gets this one if it fits in `SMALL_BYTES`.
+const SMALL_CAPACITY: usize = 256;
+const SMALL_BYTES: usize = 1 << 20;
 
 /// For each output, the input that it may be with something appended.
 pub(super) fn appended_inputs(graph: &Graph) -> Vec<Option<usize>> {
@@ -84,14 +87,30 @@ pub(super) fn extended(past: &Tensor, is_owned: bool, axis: usize, count: usize)
     let mut roomy = shape.clone();
     roomy[axis] = (shape[axis] + shape[axis] / 2 + 1).next_multiple_of(CAPACITY_STEP);
     let (context, dtype) = (past.context(), past.dtype());
-    let bytes =
-        roomy.iter().fold(dtype.size() as u64, |bytes, &size| bytes.saturating_mul(size as u64));
+    let row = others(&shape, axis).saturating_mul(dtype.size());
+    if row <= SMALL_BYTES / SMALL_CAPACITY {
+        roomy[axis] = roomy[axis].max(SMALL_CAPACITY);
+    }
+    let bytes = (row as u64).saturating_mul(roomy[axis] as u64);
     let fits = check_shape(&roomy).is_ok() && bytes <= context.limits().max_allocation;
     // It is the caller's, as any output is.
     let whole =
         without_budget(|| Tensor::empty(context, if fits { &roomy } else { &shape }, dtype))?;
     whole.stepped(axis, 0..old, 1).copy_from(past)?;
     Ok(whole.stepped(axis, 0..shape[axis], 1))
+}
+
+/// The elements at one place along `axis`.
+fn others(shape: &[usize], axis: usize) -> usize {
+    shape[..axis].iter().chain(&shape[axis + 1..]).fold(1, |all, &size| all.saturating_mul(size))
+}
+
+/// `past` with all the places along `axis` that [`extended`] has left it.
+pub(super) fn room(past: &Tensor, axis: usize) -> Option<Tensor> {
+    let mut shape = Dims::from(past.shape());
+    shape[axis] = past.capacity().checked_div(others(&shape, axis))?;
+    has_room(past, axis, &shape)
+        .then(|| past.with_layout(Layout { shape, ..past.layout().clone() }))
 }
 
 /// Whether `past`'s strides and allocation also serve for the longer `shape`.

@@ -2,13 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::Engine;
-use super::executor::Generators;
 use super::outputs::deliver;
-use super::request::Request;
 use super::value::Value;
 use crate::runtime::Capture;
-use crate::{Error, Graph, Result, Tensor};
+use crate::{Context, DType, Error, Graph, Result, Tensor};
 
 pub(super) struct Captured {
     graph: Graph,
@@ -20,32 +17,34 @@ pub(super) struct Captured {
 }
 
 impl Captured {
-    pub fn new(engine: &Engine, request: &Request, generators: &Generators) -> Result<Self> {
-        let context = &engine.context;
+    /// Captures `record`, which gets stand-ins for the `inputs`. Its results become the `dtypes`.
+    pub fn new(
+        context: &Context,
+        inputs: &[Value],
+        dtypes: impl Iterator<Item = DType>,
+        record: impl FnOnce(Vec<Value>) -> Result<Vec<Tensor>>,
+    ) -> Result<Self> {
         let blank = |input: &Value| Tensor::empty(context, input.shape(), input.dtype());
-        let mut ports = request.inputs.iter().map(blank).collect::<Result<Vec<_>>>()?;
+        let mut ports = inputs.iter().map(blank).collect::<Result<Vec<_>>>()?;
         let stand_in = |(input, blank): (&Value, &Tensor)| {
             input.known().cloned().map_or_else(|| blank.clone().into(), Value::from)
         };
-        let request = Request {
-            inputs: request.inputs.iter().zip(&ports).map(stand_in).collect(),
-            caches: Vec::new(),
-        };
+        let stand_ins = inputs.iter().zip(&ports).map(stand_in).collect();
         let (graph, outputs) = Graph::capture(context, || {
-            let (results, mut taken) = (engine.run_eagerly(&request, generators)?, HashSet::new());
+            let (results, mut taken) = (record(stand_ins)?, HashSet::new());
             // An output can be rebound if it is a tensor of its own, laid out as the caller's is.
-            let rebindable = |(result, port): (Tensor, &super::Port)| {
+            let rebindable = |(result, dtype): (Tensor, DType)| {
                 let is_own = Capture::of(context).is_some_and(|c| c.has_allocated(result.span()))
                     && result.is_contiguous()
-                    && result.dtype() == port.dtype
+                    && result.dtype() == dtype
                     && taken.insert(result.span().address());
                 if is_own {
                     return Ok(result);
                 }
-                let copy = Tensor::empty(context, result.shape(), port.dtype)?;
+                let copy = Tensor::empty(context, result.shape(), dtype)?;
                 deliver(&result, &copy).map(|()| copy)
             };
-            results.into_iter().zip(engine.outputs()).map(rebindable).collect::<Result<Vec<_>>>()
+            results.into_iter().zip(dtypes).map(rebindable).collect::<Result<Vec<_>>>()
         })?;
         ports.extend(outputs);
         let used = Vec::from_iter((0..ports.len()).filter(|&port| graph.uses(&ports[port])));
@@ -53,7 +52,11 @@ impl Captured {
         let rebinding = graph.rebinding(&Vec::from_iter(used.iter().map(|&i| ports[i].span())));
         debug_assert!(!matches!(rebinding, Err(Error::InvalidArgument { .. })), "a port is stuck");
         rebinding?;
-        Ok(Self { graph, ports, input_count: request.inputs.len(), used })
+        Ok(Self { graph, ports, input_count: inputs.len(), used })
+    }
+
+    pub fn uses(&self, tensor: &Tensor) -> bool {
+        self.graph.uses(tensor)
     }
 
     /// Tensors with the outputs' shapes, and no contents.
@@ -61,8 +64,8 @@ impl Captured {
         &self.ports[self.input_count..]
     }
 
-    pub fn replay(&self, request: &Request, outputs: &[Tensor]) -> Result<()> {
-        let given = |port: usize| match request.inputs.get(port) {
+    pub fn replay(&self, inputs: &[Value], outputs: &[Tensor]) -> Result<()> {
+        let given = |port: usize| match inputs.get(port) {
             Some(Value::Device(tensor)) => tensor,
             // A host value is part of the graph, which does not use its port.
             Some(_) => &self.ports[port],

@@ -45,14 +45,14 @@ impl Delayed {
         if is_due { self.flush() } else { Ok(()) }
     }
 
-    /// Has the job that would write `old`, which nothing else will read, write `new` instead.
+    /// Has the job that would write `old`, which nothing else will read, write `new` from `start` on.
     /// Says whether there was one.
-    pub fn redirect(&self, old: &Tensor, new: &Tensor) -> bool {
+    pub fn redirect(&self, old: &Tensor, new: &Tensor, start: &Option<Tensor>) -> bool {
         let mut jobs = self.jobs.borrow_mut();
         let Some(job) = jobs.iter_mut().find(|job| job.target.is_same_view(old)) else {
             return false;
         };
-        job.target = new.clone();
+        (job.target, job.start) = (new.clone(), start.clone());
         self.note_overflow();
         true
     }

@@ -36,7 +36,9 @@ impl Engine {
         request: &Request,
         generators: &Generators,
     ) -> Result<Vec<Tensor>> {
-        Run::of(self, generators, None).model(&self.model.graph, request)
+        let layers = self.layers.as_ref().filter(|layers| layers.length(request).is_some());
+        let graph = layers.map_or(&self.model.graph, |layers| &layers.graph);
+        Run::of(self, generators, None).model(graph, request)
     }
 }
 
@@ -100,8 +102,10 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
         let engine = self.engine();
         engine.context.check_same(stream.context(), NAME)?;
         let _scope = stream.enter();
-        let outputs =
-            self.execute(&engine.bind_inputs(inputs)?, &vec![None; engine.outputs().len()])?;
+        let steps = &self.replays.steps;
+        steps.sweep();
+        let request = engine.bind_inputs(inputs, |state| steps.is_owned(state))?;
+        let outputs = self.execute(&request, &vec![None; engine.outputs().len()])?;
         for (_, given) in &mut inputs.entries {
             if let Given::State(tensor, output) = given {
                 tensor.clone_from(&outputs[output.as_str()]);
@@ -115,10 +119,14 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
         if engine.context.is_capturing() {
             return self.run_eagerly(request, targets);
         }
-        // A cache that grows never has one shape twice.
-        let outputs = match self.max_graphs > 0 && request.caches.is_empty() {
-            true => self.run_or_replay(request, targets),
-            false => self.run_eagerly(request, targets),
+        let outputs = match (self.max_graphs, &request.caches[..]) {
+            (0, _) => self.run_eagerly(request, targets),
+            (_, []) => self.run_or_replay(request, targets),
+            (max_graphs, _) => {
+                let step =
+                    || engine.run_step(request, &self.generators, &self.replays.steps, max_graphs);
+                Outputs::of_results(engine, request, self.within_limit(step)?, targets)
+            }
         }?;
         engine.prepare_unasked(request);
         Ok(outputs)
@@ -142,7 +150,9 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
             return Ok(outputs);
         };
         let outputs = Outputs::prepare(&self.engine().outputs, captured.outputs(), targets)
-            .and_then(|outputs| captured.replay(request, outputs.tensors()).map(|()| outputs));
+            .and_then(|outputs| {
+                captured.replay(&request.inputs, outputs.tensors()).map(|()| outputs)
+            });
         self.replays.put(signature, seen, self.max_graphs);
         outputs
     }
@@ -166,6 +176,11 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
         Ok(results.iter().map(|result| result.shape().into()).collect())
     }
 
+    #[cfg(test)]
+    pub(super) fn step_graphs(&self) -> usize {
+        self.replays.steps.graphs()
+    }
+
     /// Runs `work` within the engine's memory limit, and drops graphs to make room for it.
     fn within_limit<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
         let engine = self.engine();
@@ -173,7 +188,13 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
     }
 
     fn capture(&self, request: &Request) -> Seen {
-        match self.within_limit(|| Captured::new(self.engine(), request, &self.generators)) {
+        let engine = self.engine();
+        let record =
+            |inputs| engine.run_eagerly(&Request { inputs, caches: Vec::new() }, &self.generators);
+        let dtypes = || engine.outputs().iter().map(Port::dtype);
+        match self
+            .within_limit(|| Captured::new(&engine.context, &request.inputs, dtypes(), record))
+        {
             Ok(captured) => Seen::Captured(Box::new(captured)),
             // The driver may do better next time.
             Err(Error::Shader { .. }) => Seen::Times(1),

@@ -7,16 +7,16 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::Engine;
 use super::array::Array;
 use super::call::{Call, Outputs, one};
 use super::delayed::Delayed;
 use super::model::{Graph, Node, ValueId, ValueInfo};
 use super::ops::image::Rooms;
 use super::request::Request;
-use super::shapes::from_start;
+use super::steps::Filled;
 use super::value::Value;
-use super::{Engine, caches};
-use crate::ops::{MaskExtents, RopeJob};
+use crate::ops::MaskExtents;
 use crate::runtime::{Capture, checking_overflow};
 use crate::tensor::{DType, Dims};
 use crate::{Context, Error, Generator, Result, Tensor};
@@ -36,15 +36,17 @@ const MAX_HOST_ELEMENTS: usize = 1024;
 pub(crate) struct Run<'a> {
     pub context: &'a Context,
     /// By value.
-    values: &'a [ValueInfo],
+    pub(super) values: &'a [ValueInfo],
     constants: &'a [Option<Value>],
     live: RefCell<FxHashMap<ValueId, Value>>,
     /// Copies of live values in the other precision, which serve all their readers.
     converted: RefCell<FxHashMap<ValueId, Tensor>>,
     /// The inputs that may yet be appended to with room to spare, and whether the run owns their memory.
-    caches: RefCell<FxHashMap<ValueId, bool>>,
+    pub(super) caches: RefCell<FxHashMap<ValueId, bool>>,
     pub delayed: Delayed,
     pub mask_extents: MaskExtents,
+    /// While the layers of a decoder's step are captured.
+    pub filled: Option<&'a Filled>,
     pub(super) rooms: Rooms,
     generators: &'a Generators,
     observer: Option<Observer<'a>>,
@@ -63,6 +65,7 @@ impl<'a> Run<'a> {
             caches: RefCell::default(),
             delayed: Delayed::default(),
             mask_extents: MaskExtents::default(),
+            filled: None,
             rooms: Rooms::default(),
             generators,
             observer: None,
@@ -110,7 +113,7 @@ impl<'a> Run<'a> {
         Ok(generator)
     }
 
-    fn get(&self, id: ValueId) -> Result<Value> {
+    pub(super) fn get(&self, id: ValueId) -> Result<Value> {
         let found = self.live.borrow().get(&id).cloned();
         let found = found.or_else(|| self.constants.get(id.index())?.clone());
         found.ok_or_else(|| {
@@ -151,71 +154,19 @@ impl<'a> Run<'a> {
 
     /// Runs the model's graph. Its outputs may still be in 16 bits.
     pub(super) fn model(&self, graph: &Graph, request: &Request) -> Result<Vec<Tensor>> {
-        self.caches.replace(
-            request.caches.iter().map(|&(input, owned)| (graph.inputs[input], owned)).collect(),
-        );
-        self.nodes(graph, request.inputs.clone())?;
-        graph.outputs.iter().map(|&id| self.tensor(&self.get(id)?)).collect()
+        self.start(graph, request)?;
+        self.nodes(&graph.nodes)?;
+        graph.outputs.iter().map(|&id| self.result(id)).collect()
     }
 
-    /// Whether a value may be [`appended`](Self::appended) to, for a result that is to be stored as `dtype`.
-    pub fn is_cache(&self, id: ValueId, dtype: Option<DType>) -> bool {
-        self.caches.borrow().contains_key(&id)
-            && (dtype.is_none() || dtype == self.values[id.index()].dtype)
+    /// Takes the inputs of the model's graph.
+    pub(super) fn start(&self, graph: &Graph, request: &Request) -> Result<()> {
+        self.set_caches(request.caches.iter().map(|&(input, owned)| (graph.inputs[input], owned)));
+        self.bind(graph, request.inputs.clone())
     }
 
-    /// The value `past` with `new` after it along `axis`, if `past` is a cache and they fit. It is
-    /// written with the [delayed](Self::delayed) jobs. Nothing else reads a `new` that `is_spent`.
-    pub fn appended(
-        &self,
-        past: ValueId,
-        new: &Tensor,
-        axis: i64,
-        is_spent: bool,
-    ) -> Result<Option<Tensor>> {
-        let Some(is_owned) = self.caches.borrow_mut().remove(&past) else { return Ok(None) };
-        let past = self.tensor(&self.get(past)?)?;
-        let (old, are_floats) = (past.shape(), past.dtype().is_float() && new.dtype().is_float());
-        let fits = |&axis: &usize| {
-            (are_floats || past.dtype() == new.dtype())
-                && old.len() == new.rank()
-                && (0..old.len()).all(|i| i == axis || old[i] == new.shape()[i])
-        };
-        let Some(axis) = from_start(axis, old.len()).filter(fits) else { return Ok(None) };
-        let whole = caches::extended(&past, is_owned, axis, new.shape()[axis])?;
-        let target = whole.stepped(axis, old[axis]..whole.shape()[axis], 1);
-        if !(is_spent && self.delayed.redirect(new, &target)) {
-            self.delayed.settle(new)?;
-            match are_floats && old.len() == 4 && target.strides()[3] == 1 {
-                true => self.delayed.add(RopeJob { source: new.clone(), angles: None, target }),
-                false => new.expr().cast(past.dtype()).eval_into(&target)?,
-            }
-        }
-        Ok(Some(whole))
-    }
-
-    /// The value `past` with `count` more places along `axis`, if it is a cache. Those are not
-    /// written yet, and the caller may write the old ones too.
-    pub fn lengthened(&self, past: ValueId, axis: usize, count: usize) -> Result<Option<Tensor>> {
-        match self.caches.borrow_mut().remove(&past) {
-            Some(is_owned) if is_owned || count > 0 => {
-                caches::extended(&self.tensor(&self.get(past)?)?, is_owned, axis, count).map(Some)
-            }
-            _ => Ok(None),
-        }
-    }
-
-    /// The result of a `Concat` that appends to a cache.
-    fn append(&self, node: &Node) -> Result<Option<Tensor>> {
-        let (&[Some(past), Some(new)], "Concat") = (&node.inputs[..], &*node.op) else {
-            return Ok(None);
-        };
-        if !self.is_cache(past, node.schedule.precision.result) {
-            return Ok(None);
-        }
-        let (axis, is_spent) =
-            (node.required("axis", Node::int)?, node.schedule.frees.contains(&new));
-        self.appended(past, &self.tensor(&self.get(new)?)?, axis, is_spent)
+    pub(super) fn result(&self, id: ValueId) -> Result<Tensor> {
+        self.tensor(&self.get(id)?)
     }
 
     /// Launches the delayed jobs if `node` may read what they write.
@@ -238,7 +189,8 @@ impl<'a> Run<'a> {
             let reason = format!("one run is limited to {MAX_SUBGRAPH_RUNS} rounds in all");
             return Err(Error::unsupported("a subgraph", reason));
         }
-        self.nodes(graph, inputs)?;
+        self.bind(graph, inputs)?;
+        self.nodes(&graph.nodes)?;
         let result = |&id: &ValueId| self.get_as(id, self.values[id.index()].dtype, false);
         graph.outputs.iter().map(result).collect()
     }
@@ -259,14 +211,18 @@ impl<'a> Run<'a> {
         Ok(outcome?.iter().map(|value| value.shape().into()).collect())
     }
 
-    fn nodes(&self, graph: &Graph, inputs: Vec<Value>) -> Result<()> {
+    fn bind(&self, graph: &Graph, inputs: Vec<Value>) -> Result<()> {
         if inputs.len() != graph.inputs.len() {
             let reason =
                 format!("it takes {} inputs, and got {}", graph.inputs.len(), inputs.len());
             return Err(Error::invalid("a subgraph", reason));
         }
         graph.inputs.iter().zip(inputs).for_each(|(&id, value)| self.set(id, Some(value)));
-        for node in &graph.nodes {
+        Ok(())
+    }
+
+    pub(super) fn nodes(&self, nodes: &[Node]) -> Result<()> {
+        for node in nodes {
             let precision = &node.schedule.precision;
             let fused = node.schedule.operator.is_some_and(|operator| operator.elementwise);
             let read = |(index, id): (usize, &Option<ValueId>)| {

@@ -15,6 +15,7 @@
 //! # Ok::<(), vkiln::Error>(())
 //! ```
 
+mod appends;
 mod array;
 mod builder;
 mod bytes;
@@ -40,6 +41,7 @@ mod refusals;
 mod replays;
 mod request;
 mod shapes;
+mod steps;
 mod summary;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -89,6 +91,8 @@ pub struct Engine {
     replays: AllReplays,
     /// By output: the input that it is the continuation of.
     appended: Vec<Option<usize>>,
+    /// Those of a decoder, if its steps can be replayed.
+    layers: Option<steps::Layers>,
     dimensions: Dimensions,
     /// Whether the pipelines for other shapes have been seen to.
     is_prepared: AtomicBool,
@@ -106,6 +110,8 @@ impl Engine {
         passes::choose_precision(&mut model);
         model.infer_shapes();
         passes::place(&mut model);
+        let appended = caches::appended_inputs(&model.graph);
+        let layers = steps::Layers::of(&mut model, &appended);
         let ports = |ids: &[ValueId], steering: &[bool]| {
             let port = |(place, &id): (usize, &ValueId)| {
                 let ValueInfo { name, dtype, shape, .. } = model[id].clone();
@@ -134,7 +140,8 @@ impl Engine {
         let constants = with_budget(&budget, || weights::upload(&mut model, &context))?;
         // Nothing waits for the uploads: their pipelines compile together with the first run's.
         Ok(Self {
-            appended: caches::appended_inputs(&model.graph),
+            appended,
+            layers,
             dimensions: Dimensions::of(&model),
             is_prepared: AtomicBool::new(false),
             model,

@@ -88,6 +88,8 @@ pub(crate) struct Schedule {
     pub frees: Vec<ValueId>,
     /// Where in a later concatenation it may write its result.
     pub place: Option<Place>,
+    /// Whether it is an attention over KV caches that a replayed step gives it with all their room.
+    pub reads_caches: bool,
 }
 
 /// The types on the device of the values that the model gives `f32`. The default changes none.

@@ -39,7 +39,7 @@ impl Outputs {
         mut results: Vec<Tensor>,
         given: &[Option<&Tensor>],
     ) -> Result<Self> {
-        let memory = |tensor: &Tensor| Arc::as_ptr(tensor.span().storage);
+        let memory = Tensor::memory;
         let (mut tensors, mut taken) = (Vec::with_capacity(results.len()), FxHashSet::default());
         // A state that was not appended to in this run is still the caller's input.
         let shared =

@@ -113,7 +113,8 @@ impl Engine {
 impl Survey<'_> {
     /// Takes each variable through its ladder, with the others at `usual`, at their least and just above.
     fn run(&self, usual: &[Option<usize>]) -> Result<()> {
-        let (dimensions, mut pipelines) = (&self.engine.dimensions, PipelineSet::default());
+        let (dimensions, mut pipelines) =
+            (&self.engine.dimensions, PipelineSet::for_replays(&self.engine.context)?);
         let free = Vec::from_iter(
             dimensions.free().filter_map(|free| Some((free, self.ranges[free].as_ref()?))),
         );
@@ -191,7 +192,10 @@ impl Survey<'_> {
                     inputs,
                     caches: caches.iter().map(|cache| (cache.0, false)).collect(),
                 };
-                outputs::rehearse(engine, engine.run_eagerly(&request, &Generators::default())?)
+                let results = engine.run_eagerly(&request, &Generators::default())?;
+                // Layers that cannot be captured run eagerly.
+                engine.rehearse_step(&request, &results).ok();
+                outputs::rehearse(engine, results)
             };
             with_budget(&self.budget, || Capture::compile_only(&engine.context, pipelines, run))
         };

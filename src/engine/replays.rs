@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::captured::Captured;
 use super::request::Signature;
+use super::steps::Steps;
 use crate::{Error, Result};
 
 /// The shapes that are remembered for each graph that may be kept.
@@ -23,7 +24,10 @@ pub(super) enum Seen {
 
 /// One execution context's, with the most recently used last. The one in use is not among them.
 #[derive(Default)]
-pub(super) struct Replays(Mutex<VecDeque<(Signature, Seen)>>);
+pub(super) struct Replays {
+    shapes: Mutex<VecDeque<(Signature, Seen)>>,
+    pub steps: Steps,
+}
 
 fn is_captured(entry: &(Signature, Seen)) -> bool {
     matches!(entry.1, Seen::Captured(_))
@@ -31,13 +35,13 @@ fn is_captured(entry: &(Signature, Seen)) -> bool {
 
 impl Replays {
     pub fn take(&self, signature: &Signature) -> Option<Seen> {
-        let mut entries = self.0.lock();
+        let mut entries = self.shapes.lock();
         let place = entries.iter().position(|entry| entry.0 == *signature)?;
         entries.remove(place).map(|entry| entry.1)
     }
 
     pub fn put(&self, signature: Signature, seen: Seen, max_graphs: usize) {
-        let mut entries = self.0.lock();
+        let mut entries = self.shapes.lock();
         entries.push_back((signature, seen));
         if entries.iter().filter(|entry| is_captured(entry)).count() > max_graphs {
             entries.iter().position(is_captured).map(|oldest| entries.remove(oldest));
@@ -48,17 +52,19 @@ impl Replays {
     }
 
     pub fn graphs(&self) -> usize {
-        self.0.lock().iter().filter(|entry| is_captured(entry)).count()
+        self.shapes.lock().iter().filter(|entry| is_captured(entry)).count()
     }
 
     pub fn clear(&self) {
-        self.0.lock().clear();
+        self.shapes.lock().clear();
+        self.steps.clear();
     }
 
     /// Drops the oldest graph, and says whether there was one.
     fn evict(&self) -> bool {
-        let mut entries = self.0.lock();
+        let mut entries = self.shapes.lock();
         entries.iter().position(is_captured).and_then(|oldest| entries.remove(oldest)).is_some()
+            || self.steps.evict()
     }
 }
 

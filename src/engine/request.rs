@@ -65,7 +65,11 @@ impl Engine {
     }
 
     /// Uploads the host values that do not steer.
-    pub(super) fn bind_inputs(&self, inputs: &Inputs) -> Result<Request> {
+    pub(super) fn bind_inputs(
+        &self,
+        inputs: &Inputs,
+        is_owned: impl Fn(&Tensor) -> bool,
+    ) -> Result<Request> {
         let given =
             Vec::from_iter(inputs.entries.iter().map(|(name, given)| (name.as_str(), given)));
         let bound = self.bind(&given, |_, given| match given {
@@ -87,7 +91,7 @@ impl Engine {
                 )
             };
             if self.appended[place.ok_or_else(|| Error::invalid(NAME, misfit()))?] == Some(input) {
-                caches.push((input, tensor.is_exclusive()));
+                caches.push((input, is_owned(tensor)));
             }
         }
         let value = |(port, given): (&Port, &Given)| match given {

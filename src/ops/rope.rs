@@ -67,6 +67,9 @@ pub(crate) struct RopeJob {
     pub source: Tensor,
     pub angles: Option<Angles>,
     pub target: Tensor,
+    /// A `u32` on the device: the token of a longer target at which to write. The caller vouches for it, and
+    /// head_dim is even. All jobs have the same, or none.
+    pub start: Option<Tensor>,
 }
 
 /// The strides that all `tensors` have along their first three axes, where those are longer than 1.
@@ -154,6 +157,9 @@ fn launch(jobs: &[RopeJob]) -> Result<()> {
     let target = |index: usize| jobs.get(index).map_or(Arg::Unused, |job| job.target.output());
     let table = |index: usize| tables.map_or(Arg::Unused, |tables| tables[index].input());
     let detects_overflow = jobs.iter().any(|job| checks_overflow(job.target.dtype()));
+    let bits = |has: fn(&RopeJob) -> bool| {
+        jobs.iter().rev().fold(0, |bits, job| bits << 1 | u32::from(has(job)))
+    };
     kernels::Rope {
         head_dim: head_dim as u32,
         rotary_dim: rotary_dim as u32,
@@ -161,7 +167,11 @@ fn launch(jobs: &[RopeJob]) -> Result<()> {
         full_tables: tables.is_some_and(|tables| tables[0].shape().last() == Some(&rotary_dim)),
         vector: vector as u32,
         tensors: jobs.len() as u32,
-        rotated: jobs.iter().rev().fold(0, |bits, job| bits << 1 | u32::from(job.angles.is_some())),
+        rotated: bits(|job| job.angles.is_some()),
+        shifted: bits(|job| job.start.is_some()),
+        first_heads: end(1) as u32,
+        two_heads: end(2) as u32,
+        table_pitch: strides[1][2],
         source_type: type_code(first.source.dtype()),
         table_type: type_code(tables.map_or(DType::F32, |tables| tables[0].dtype())),
         first_type: type_code(first.target.dtype()),
@@ -176,10 +186,10 @@ fn launch(jobs: &[RopeJob]) -> Result<()> {
         target1: target(1),
         target2: target(2),
         fault: overflow_word(detects_overflow),
+        start: jobs.iter().find_map(|job| job.start.as_ref()).map_or(Arg::Unused, Tensor::input),
         tokens: tokens as u32,
-        head_ends: (end(1) as u32 & 0xffff) | (end(2) as u32) << 16,
         source_strides: strides[0],
-        table_strides: strides[1],
+        table_strides: [strides[1][0], strides[1][1]],
         first_strides: strides[2],
         later_strides: strides[3],
     }

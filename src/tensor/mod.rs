@@ -196,9 +196,20 @@ impl Tensor {
     /// # Ok::<(), vkiln::Error>(())
     /// ```
     pub fn is_exclusive(&self) -> bool {
-        Arc::strong_count(&self.storage) == 1
+        self.is_exclusive_besides(0)
+    }
+
+    /// The same, but for so many `owners` that the caller knows of.
+    pub(crate) fn is_exclusive_besides(&self, owners: usize) -> bool {
+        Arc::strong_count(&self.storage) == 1 + owners
             && !self.storage.is_foreign()
             && !self.layout.repeats_elements()
+    }
+
+    /// What is equal for the views of one allocation, while it lives.
+    #[cfg(feature = "engine")]
+    pub(crate) fn memory(&self) -> usize {
+        Arc::as_ptr(&self.storage).addr()
     }
 
     /// The elements that its whole allocation has room for.

@@ -21,6 +21,7 @@ mod schedule;
 mod scores;
 mod siblings;
 mod simplify;
+mod specialise;
 mod swish;
 #[cfg(test)]
 mod tests;
@@ -30,7 +31,8 @@ mod weights;
 
 pub(super) use image::place;
 pub(super) use precision::{choose_precision, keep_f32};
-pub(super) use schedule::schedule;
+pub(super) use schedule::{reschedule, schedule};
+pub(super) use specialise::with_equal_sizes;
 pub(super) use types::{infer_types, refusals};
 pub(super) use weights::{Role, arranged_filters, roles};
 

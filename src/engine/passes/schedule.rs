@@ -14,6 +14,13 @@ pub(crate) fn schedule(model: &mut Model) {
     schedule_graph(&mut model.graph);
 }
 
+/// For a graph whose nodes have changed since their precision was chosen. What was stored stays so.
+pub(crate) fn reschedule(graph: &mut Graph) {
+    let deferred = Vec::from_iter(graph.nodes.iter().map(|node| node.schedule.defers));
+    schedule_graph(graph);
+    graph.nodes.iter_mut().zip(deferred).for_each(|(node, before)| node.schedule.defers &= before);
+}
+
 fn schedule_graph(graph: &mut Graph) {
     let results = graph.nodes.iter().flat_map(|node| node.outputs.iter().flatten());
     let own: HashSet<_> = graph.inputs.iter().chain(results).copied().collect();

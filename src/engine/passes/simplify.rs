@@ -52,7 +52,7 @@ pub(super) fn simplify(
 
 /// What is equal for equal values.
 #[derive(PartialEq, Eq, Hash)]
-enum Number {
+pub(super) enum Number {
     /// Of a list of integers.
     Items(Option<DType>, Fact),
     /// An operator with its opset and attributes, its inputs, and the number of an output.
@@ -171,17 +171,7 @@ impl Walk<'_> {
 
     /// An earlier value for each of the node's outputs. If there is none, they are noted for later nodes.
     fn equals(&mut self, node: &Node) -> Option<Vec<ValueId>> {
-        let signature = signature(node)?;
-        let number = |(index, id): (usize, &Option<ValueId>)| {
-            let (id, fact) = id.map(|id| (id, self.model.fact(id)))?;
-            let is_own =
-                |item: &Size| matches!(item.symbol(), Some(Symbol::Element(of, _)) if *of == id);
-            Some(match fact.items.as_ref().filter(|items| !items.iter().any(is_own)) {
-                Some(_) => (Number::Items(self.model[id].dtype, fact.clone()), id),
-                None => (Number::Result(signature.clone(), node.inputs.clone(), index), id),
-            })
-        };
-        let numbers = Vec::from_iter(node.outputs.iter().enumerate().filter_map(number));
+        let numbers = numbers(self.model, node)?;
         let find = |number| self.scopes.iter().find_map(|scope| scope.get(number).copied());
         let equals = numbers.iter().map(|(number, _)| find(number)).collect::<Option<Vec<_>>>();
         if equals.is_none() {
@@ -189,6 +179,21 @@ impl Walk<'_> {
         }
         equals
     }
+}
+
+/// The number of each of the node's outputs, if any other node can compute the same.
+pub(super) fn numbers(model: &Model, node: &Node) -> Option<Vec<(Number, ValueId)>> {
+    let signature = signature(node)?;
+    let number = |(index, id): (usize, &Option<ValueId>)| {
+        let (id, fact) = id.map(|id| (id, model.fact(id)))?;
+        let is_own =
+            |item: &Size| matches!(item.symbol(), Some(Symbol::Element(of, _)) if *of == id);
+        Some(match fact.items.as_ref().filter(|items| !items.iter().any(is_own)) {
+            Some(_) => (Number::Items(model[id].dtype, fact.clone()), id),
+            None => (Number::Result(signature.clone(), node.inputs.clone(), index), id),
+        })
+    };
+    Some(node.outputs.iter().enumerate().filter_map(number).collect())
 }
 
 fn copy(node: &Node, from: ValueId, to: ValueId) -> Node {

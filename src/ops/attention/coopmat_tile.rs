@@ -56,8 +56,7 @@ impl CoopmatTile {
         let doubled = |tile| Self { q_fragments: 2, ..tile };
         let many = problem.context().description().filling(MANY_QUERIES);
         let many_queries = sizes.batch * sizes.heads * sizes.q_len >= many;
-        let (head_dims, unmasked) =
-            (head_dim + v_head_dim, sizes.mask == codes::MASK_NONE || sizes.mask_extents);
+        let (head_dims, unmasked) = (head_dim + v_head_dim, sizes.mask == codes::MASK_NONE);
         let best = if head_dims <= 64 && sizes.key_padding_mask {
             // Small encoders (head_dim ≤ 32) have few key tiles, so use longer ones.
             if many_queries && sizes.rows() > 64 { doubled(long) } else { long }

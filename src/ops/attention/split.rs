@@ -53,7 +53,10 @@ impl SplitKv {
             .min((MAX_ITERATIONS / iterations).max(1) * SPLIT_STEP);
         let needed = kv_len.div_ceil(keys_per_split);
         Self {
-            splits: if lengths_on_device { needed.max(filling) } else { needed },
+            splits: match lengths_on_device && kv_len > MIN_SPLIT_KEYS {
+                true => needed.max(filling),
+                false => needed,
+            },
             keys_per_split,
         }
     }

@@ -54,6 +54,15 @@ pub(crate) struct PipelineSet(Vec<crate::runtime::kernel::PipelineRef>);
 
 #[cfg(feature = "engine")]
 impl PipelineSet {
+    /// With the one that replays themselves need.
+    pub fn for_replays(context: &Context) -> Result<Self> {
+        let mut pipelines = Self::default();
+        Capture::compile_only(context, &mut pipelines, || {
+            CurrentReplay::new(context)?.point_at(0)
+        })?;
+        Ok(pipelines)
+    }
+
     pub fn wait(self) -> Result<()> {
         self.0.iter().map(|pipeline| pipeline.wait().map(drop)).fold(Ok(()), Result::and)
     }

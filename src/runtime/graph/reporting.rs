@@ -40,14 +40,18 @@ impl CurrentReplay {
         let address = report.address();
         if *current != address {
             *current = 0;
-            let begin = kernels::BeginReplay {
-                current_replay: Arg::Overwritten(self.span()),
-                faults: [address as u32, (address >> 32) as u32],
-            };
             // Without it, the graph's kernels would report to a stale address.
-            compiling_inline(|| begin.launch(context, Grid::linear("begin_replay", 1, 1)))?;
+            compiling_inline(|| self.point_at(address))?;
             *current = address;
         }
         Ok((report, current))
+    }
+
+    pub fn point_at(&self, report: u64) -> Result<()> {
+        let begin = kernels::BeginReplay {
+            current_replay: Arg::Overwritten(self.span()),
+            faults: [report as u32, (report >> 32) as u32],
+        };
+        begin.launch(self.storage.context(), Grid::linear("begin_replay", 1, 1))
     }
 }

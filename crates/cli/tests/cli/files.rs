@@ -23,6 +23,7 @@ fn with_inputs() -> Folder {
 fn an_output_that_would_replace_an_input_is_refused_before_any_work() {
     let folder = with_inputs();
     fs::hard_link(folder.path("m.onnx"), folder.path("minilm.onnx")).unwrap();
+    folder.put("minilm-1.output.npy", "");
     let contents = || ["m.onnx", "w.bin", "y.npy", "a.pgm"].map(|name| folder.read(name));
     let before = contents();
     for (line, kept) in [

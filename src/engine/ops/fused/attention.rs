@@ -4,6 +4,7 @@ use super::{GROUP, NAN_GUARD};
 use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
+use crate::engine::steps::Filled;
 use crate::ops::NanRows;
 use crate::{AttentionOptions, DType, Result, Tensor};
 
@@ -39,13 +40,20 @@ pub(super) fn attention(call: &Call) -> Result<Outputs> {
     // Heads that are fewer but not one would be shared by the kernel, and refused by a matmul.
     let heads = |tensor: &Tensor| tensor.shape().iter().nth_back(2).copied().unwrap_or(1);
     let broadcasts = [1, heads(&queries)].contains(&heads(&values).saturating_mul(group));
+    let filled = call.run.filled.filter(|_| node.schedule.reads_caches);
     if keys_across.rank() >= 2 && broadcasts && [-1, queries.rank() as i64 - 1].contains(&axis) {
         let options = AttentionOptions::new().scale(scale as f32).mask(mask.as_ref());
         let (options, keys) =
             (options.nan_rows(nan_rows).extents(&call.run.mask_extents), keys_across.t()?);
-        if options.fit([&queries, &keys, &values]) {
+        let options = filled.map_or(options, |filled| options.device_kv_len(&filled.length));
+        let are_in_place =
+            filled.is_none_or(|filled| filled.is_cache(&keys) && filled.is_cache(&values));
+        if are_in_place && options.fit([&queries, &keys, &values]) {
             return one(queries.attention(&keys, &values, options)?);
         }
+    }
+    if filled.is_some() {
+        return Err(Filled::misfit());
     }
 
     let scores = queries.matmul_unrounded(&repeated(node, keys_across, group)?)?;

@@ -27,6 +27,6 @@ pub(in crate::engine::ops) fn rotated(
     let target =
         Tensor::empty(input.context(), order.map(|axis| shape[axis]), dtype)?.with_axes(&order);
     let (source, angles) = (input.broadcast_to(shape)?, Some(angles));
-    call.run.delayed.add(RopeJob { source, angles, target: target.clone() });
+    call.run.delayed.add(RopeJob { source, angles, target: target.clone(), start: None });
     Ok(target)
 }

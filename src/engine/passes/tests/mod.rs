@@ -42,12 +42,12 @@ fn by(rule: Rule) -> impl Fn(&mut Model) {
 }
 
 impl Sketch {
-    fn with_number(&mut self, op: &str, x: ValueId, number: f64) -> ValueId {
+    pub fn with_number(&mut self, op: &str, x: ValueId, number: f64) -> ValueId {
         let number = self.constant(floats(&[], &[number]));
         self.node(op, &[x, number], &[])
     }
 
-    fn with_noise(&mut self, op: &str, x: ValueId, shape: &[usize]) -> ValueId {
+    pub fn with_noise(&mut self, op: &str, x: ValueId, shape: &[usize]) -> ValueId {
         let other = self.constant(noise(shape, self.model.values.len() as u64));
         self.node(op, &[x, other], &[])
     }

@@ -19,7 +19,7 @@ fn count(operators: &[String], op: &str) -> usize {
 }
 
 impl Sketch {
-    fn named(&mut self, dtype: crate::DType, dims: &[&str]) -> ValueId {
+    pub fn named(&mut self, dtype: crate::DType, dims: &[&str]) -> ValueId {
         let id = self.input(dtype, 0);
         let dim =
             |text: &&str| text.parse().map_or_else(|_| Dim::Dynamic(text.to_string()), Dim::Fixed);
@@ -121,7 +121,7 @@ fn a_state_grows_in_place_unless_anything_else_has_it() -> Result<()> {
         (1, false, false),
         (2, false, true),
         (1, true, false),
-        (70, true, false),
+        (260, true, false),
         (1, false, false),
     ] {
         let arrays = [&step(new, past)[..4], &caches[..]].concat();

@@ -57,6 +57,12 @@ const ONE_SUBGROUP: Config = Config {
 /// into.
 const SMALL: Config = Config { subgroups_k: 6, ..ONE_SUBGROUP };
 const MEDIUM: Config = Config { tiles_m: 2, tiles_n: 2, subgroups_k: 4, ..ONE_SUBGROUP };
+/// Twice as many of these are resident at once.
+const MEDIUM_PAIR: Config = Config { subgroups_k: 2, ..MEDIUM };
+/// For a long K, where they leave each compute unit one workgroup and `SMALL` would not.
+const TALL: [Config; 2] =
+    [Config { tiles_m: 2, subgroups_k: 8, ..SMALL }, Config { tiles_m: 3, ..SMALL }];
+const TALL_FROM_K: usize = 768;
 const LARGE: Config = Config {
     tiles_m: 2,
     tiles_n: 2,
@@ -77,8 +83,9 @@ const SHARING: [(Config, f32, usize); 6] = [
 ];
 /// The size of result, in workgroups of `MEDIUM` for each compute unit, from which each kind is the
 /// fastest.
-const MEDIUM_FROM: f32 = 0.72;
-const LARGE_FROM: f32 = 2.42;
+const MEDIUM_FROM: f32 = 0.51;
+const MEDIUM_PAIR_FROM: f32 = 2.01;
+const LARGE_FROM: f32 = 4.01;
 const SHARING_FROM: f32 = 7.755;
 /// A workgroup's start takes as long as this much of K. More passes mean fewer starts.
 const START_COST: usize = 128;
@@ -148,6 +155,11 @@ impl Config {
             && shared_bytes + UNUSED_SHARED_BYTES <= context.limits().max_shared_memory as usize
     }
 
+    /// A workgroup of eight subgroups has its compute unit to itself, and gains nothing from more passes.
+    fn max_passes(self, k: usize) -> u32 {
+        if self.subgroups() == 8 { 1 } else { MAX_PASSES.min(MAX_K_PER_SPLIT / k) as u32 }
+    }
+
     /// The work of the busiest compute unit. Workgroups of four subgroups run there in pairs, and
     /// one without a partner takes 1.7 times as long.
     fn load(self, context: &Context, layouts: &FragmentLayouts, [m, n, k]: [usize; 3]) -> f32 {
@@ -170,7 +182,7 @@ impl Config {
             .into_iter()
             .filter(move |(config, _, min_k)| pays && k >= *min_k && config.fits(context, layouts));
         usable.flat_map(move |(config, speed, _)| {
-            (1..=MAX_PASSES.min(MAX_K_PER_SPLIT / k) as u32)
+            (1..=config.max_passes(k))
                 .map(move |passes_n| Self { passes_n, ..config })
                 .map(move |config| (config, config.load(context, layouts, sizes) / speed))
         })
@@ -191,14 +203,21 @@ impl Config {
     }
 
     pub fn choose(context: &Context, layouts: &FragmentLayouts, sizes: [usize; 3]) -> Self {
-        let [m, n, _] = sizes;
-        let wanted = match size(context, layouts, [m, n]) {
+        let ([m, n, k], units) = (sizes, context.description().compute_units as usize);
+        let tall =
+            TALL.into_iter().filter(|config| k >= TALL_FROM_K && config.fits(context, layouts));
+        let one_wave = [SMALL]
+            .into_iter()
+            .chain(tall)
+            .find(|config| config.workgroups(layouts, [m, n]) <= units);
+        let wanted = one_wave.unwrap_or_else(|| match size(context, layouts, [m, n]) {
             LARGE_FROM.. => {
                 fastest(Self::timed_sharing(context, layouts, sizes)).map_or(LARGE, |best| best.0)
             }
+            MEDIUM_PAIR_FROM.. => MEDIUM_PAIR,
             MEDIUM_FROM.. => MEDIUM,
             _ => SMALL,
-        };
+        });
         if wanted.fits(context, layouts) { wanted } else { ONE_SUBGROUP }
     }
 
@@ -209,7 +228,7 @@ impl Config {
             Self { subgroups_k: 12, ..SMALL },
             Self { tiles_m: 1, ..MEDIUM },
             MEDIUM,
-            Self { subgroups_k: 2, ..MEDIUM },
+            MEDIUM_PAIR,
             LARGE,
             Self { passes_n: 3, ..LARGE },
             Self { tiles_m: 3, tiles_n: 1, prefetch_stages: 4, ..LARGE },
@@ -218,8 +237,8 @@ impl Config {
             .iter()
             .flat_map(|&(config, ..)| [1, 3].map(|passes_n| Self { passes_n, ..config }));
         let usable = |config: &Self| {
-            config.passes_n as usize * k <= MAX_K_PER_SPLIT && config.fits(context, layouts)
+            config.passes_n <= config.max_passes(k) && config.fits(context, layouts)
         };
-        configs.into_iter().chain(sharing).filter(usable).collect()
+        configs.into_iter().chain(TALL).chain(sharing).filter(usable).collect()
     }
 }
