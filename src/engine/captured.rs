@@ -9,18 +9,22 @@ use crate::{Context, DType, Error, Graph, Result, Tensor};
 
 pub(super) struct Captured {
     graph: Graph,
-    /// The captured inputs, and then the outputs. Replays never touch them.
+    /// The captured inputs, and then the outputs.
     ports: Vec<Tensor>,
     input_count: usize,
-    /// The indices of the ports that the graph uses.
+    /// The indices of the ports that the graph uses: those that a replay rebinds, and those that it copies into.
     used: Vec<usize>,
+    copied: Vec<usize>,
 }
 
 impl Captured {
     /// Captures `record`, which gets stand-ins for the `inputs`. Its results become the `dtypes`.
+    ///
+    /// A replay copies inputs of fewer elements than `rebound_from`. It records anew each reader of the others.
     pub fn new(
         context: &Context,
         inputs: &[Value],
+        rebound_from: usize,
         dtypes: impl Iterator<Item = DType>,
         record: impl FnOnce(Vec<Value>) -> Result<Vec<Tensor>>,
     ) -> Result<Self> {
@@ -47,12 +51,14 @@ impl Captured {
             results.into_iter().zip(dtypes).map(rebindable).collect::<Result<Vec<_>>>()
         })?;
         ports.extend(outputs);
-        let used = Vec::from_iter((0..ports.len()).filter(|&port| graph.uses(&ports[port])));
+        let (copied, used): (Vec<_>, Vec<_>) = (0..ports.len())
+            .filter(|&port| graph.uses(&ports[port]))
+            .partition(|&port| port < inputs.len() && ports[port].len() < rebound_from);
         // Worked out now, so that its memory counts against the engine's limit.
         let rebinding = graph.rebinding(&Vec::from_iter(used.iter().map(|&i| ports[i].span())));
         debug_assert!(!matches!(rebinding, Err(Error::InvalidArgument { .. })), "a port is stuck");
         rebinding?;
-        Ok(Self { graph, ports, input_count: inputs.len(), used })
+        Ok(Self { graph, ports, input_count: inputs.len(), used, copied })
     }
 
     pub fn uses(&self, tensor: &Tensor) -> bool {
@@ -71,6 +77,7 @@ impl Captured {
             Some(_) => &self.ports[port],
             None => &outputs[port - self.input_count],
         };
+        self.copied.iter().try_for_each(|&port| self.ports[port].copy_from(given(port)))?;
         let pairs = Vec::from_iter(self.used.iter().map(|&port| (&self.ports[port], given(port))));
         self.graph.replay_with(&pairs)
     }

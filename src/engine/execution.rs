@@ -193,7 +193,7 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
             |inputs| engine.run_eagerly(&Request { inputs, caches: Vec::new() }, &self.generators);
         let dtypes = || engine.outputs().iter().map(Port::dtype);
         match self
-            .within_limit(|| Captured::new(&engine.context, &request.inputs, dtypes(), record))
+            .within_limit(|| Captured::new(&engine.context, &request.inputs, 0, dtypes(), record))
         {
             Ok(captured) => Seen::Captured(Box::new(captured)),
             // The driver may do better next time.

@@ -8,6 +8,9 @@ use crate::engine::value::Value;
 use crate::tensor::{DType, Dims};
 use crate::{Error, Result, Tensor};
 
+/// Every layer reads RoPE's angles, so copying those is cheaper than rebinding them.
+const REBOUND_FROM: usize = 1 << 16;
+
 /// What the layers need to know of caches that they get with all their room.
 pub(crate) struct Filled {
     /// On the device: where the new tokens go, and the length with them.
@@ -124,7 +127,7 @@ impl StepGraph {
     ) -> Result<Self> {
         let dtypes = layers.results.iter().map(|&output| engine.outputs()[output].dtype);
         let record = |reads| buffers.record(both, generators, reads);
-        let captured = Captured::new(&engine.context, reads, dtypes, record)?;
+        let captured = Captured::new(&engine.context, reads, REBOUND_FROM, dtypes, record)?;
         match buffers.caches().iter().all(|cache| captured.uses(cache)) {
             true => Ok(Self { buffers, captured }),
             false => Err(Filled::misfit()),
