@@ -67,6 +67,32 @@ fn epilogues_of_version_1_keep_their_meaning() {
     );
 }
 
+/// Between them they have each operator that version 2 adds. The results are ONNX Runtime's.
+#[test]
+fn fused_operators_of_version_2_keep_their_meaning() {
+    let x =
+        Vec::from_iter((0..24).map(|i| (i * 5 % 12) as f32 / 4.0 - 1.0 + (i / 12) as f32 / 2.0));
+    let plans: [(&[u8], [f32; 8]); 3] = [
+        (
+            include_bytes!("plans/v2-transformer.plan"),
+            [0.53434, -1.71175, -0.29162, 1.52269, -0.31901, 0.91443, -1.10942, 0.46034],
+        ),
+        (
+            include_bytes!("plans/v2-image.plan"),
+            [0.53737, -0.08449, 0.096, 0.41419, -0.09747, 0.14989, 0.35261, 0.59632],
+        ),
+        (
+            include_bytes!("plans/v2-cache.plan"),
+            [-0.01879, -1.01221, 0.35232, -0.40003, 0.2946, -0.29526, -1.67569, -0.22869],
+        ),
+    ];
+    for (plan, expected) in plans {
+        let found = run(&load(plan).unwrap(), &x).unwrap();
+        assert_eq!(found.len(), expected.len());
+        assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 2e-5), "{found:?}");
+    }
+}
+
 #[test]
 fn what_a_later_release_adds_to_a_fused_operator_is_refused() {
     for (old, new, words) in [

@@ -144,11 +144,12 @@ impl Rewriter<'_> {
 
     /// Adds `node` before the current one, and returns its one output, which has a type and a shape.
     pub fn insert(&mut self, mut node: Node) -> Option<ValueId> {
+        // An error has to name a node that the user's model has, for `keep_f32` to find it.
         if node.name.is_empty() {
-            node.name = format!("{}/{}", self.name, node.op);
+            node.name.clone_from(&self.name);
         }
-        let id =
-            self.model.add_value(ValueInfo { name: node.name.clone(), ..ValueInfo::default() });
+        let name = format!("{}/{}", node.name, node.op);
+        let id = self.model.add_value(ValueInfo { name, ..ValueInfo::default() });
         (node.outputs, node.schedule.operator) = (vec![Some(id)], ops::find(&node.op));
         type_node(&node, self.model).ok()?;
         self.model.infer_node(&node);
