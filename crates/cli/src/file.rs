@@ -84,6 +84,13 @@ pub fn starts_as(path: &Path, magic: &[u8]) -> Option<bool> {
     Some(magic.starts_with(&start))
 }
 
+/// Whether saving to `path` would replace a file that does not start with `magic`.
+pub fn would_replace_other(path: &Path, magic: &[u8]) -> bool {
+    let is_stream =
+        matches!(vkiln::file::check_writable(path), Ok(vkiln::file::Destination::Stream));
+    !is_stream && starts_as(path, magic) == Some(false)
+}
+
 /// Makes a folder for outputs, unless it is there.
 pub fn make_folder(path: &Path) -> Result<()> {
     std::fs::create_dir_all(path).map_err(|error| Failure::cannot("make the folder", path, error))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use vkiln::Context;
 use vkiln::engine::Port;
 
-use super::{inputs, precision, start_of_plan, tune};
+use super::{PLAN_MAGIC, inputs, precision, tune};
 use crate::DeviceChoice;
 use crate::console::print;
 use crate::failure::{Failure, Result};
@@ -36,7 +36,7 @@ pub fn run(
         let reason = "--input and --shape serve only --tune: a plan takes any shapes";
         return Err(Failure::Usage(reason.into()));
     }
-    if start_of_plan(output) == Some(false) {
+    if crate::file::would_replace_other(output, PLAN_MAGIC) {
         let name = output.display();
         let reason =
             format!("{name} is not a plan, and may be part of a model, so it is not replaced");

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use vkiln::engine::{Engine, ExecutionContext, Inputs, Outputs, Port};
 use vkiln::{Context, Tensor};
 
-use super::{inputs, names, precision, start_of_plan, tune};
+use super::{PLAN_MAGIC, inputs, names, precision, tune};
 use crate::console::print;
 use crate::failure::{Failure, Result};
 use crate::file::{self, Claims};
@@ -66,7 +66,7 @@ pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
     check_files(arguments)?;
     let context = Context::global(&device.adapter()?)?;
     let engine = arguments.precision.builder().context(&context).open(&arguments.model)?;
-    if start_of_plan(&arguments.model) == Some(true) {
+    if crate::file::starts_as(&arguments.model, PLAN_MAGIC) == Some(true) {
         arguments.precision.check_plan(&engine)?;
         if arguments.compare {
             return Err(Failure::Usage("--compare needs the ONNX model, and not a plan".into()));

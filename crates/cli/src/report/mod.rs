@@ -62,7 +62,7 @@ pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
     let cases =
         crate::selftest::select(&Suite::new(), &Filter::new(Some(selftest_filter)))?.count();
     bench::check_filter(&Filter::new(Some(bench_filter)))?;
-    if file::starts_as(&arguments.file, FIRST_LINE.as_bytes()) == Some(false) {
+    if file::would_replace_other(&arguments.file, FIRST_LINE.as_bytes()) {
         let name = arguments.file.display();
         return Err(Failure::Usage(format!("{name} is not a report, so it is not replaced")));
     }

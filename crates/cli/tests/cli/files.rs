@@ -247,3 +247,13 @@ mod unix {
         }
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_plan_is_appended_to_whatever_stdout_holds() {
+    let folder = with_inputs();
+    folder.put("log", "earlier\n");
+    let log = fs::File::options().append(true).open(folder.path("log")).unwrap();
+    finish(folder.command("build m.onnx -o /dev/stdout").stdout(log)).exits(0);
+    assert!(folder.read("log").starts_with(b"earlier\n\x89VKILN"));
+}
