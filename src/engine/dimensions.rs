@@ -56,10 +56,22 @@ impl Dimensions {
         let mut sizes = Vec::from_iter(
             model.facts.iter().flat_map(|fact| fact.shape.as_deref()).flatten().cloned(),
         );
+        let masks = model.graph.inputs.iter().filter(|&&id| model[id].name.contains("mask"));
+        let mut masks = Vec::from_iter(
+            masks.filter_map(|&id| model.shape(id).filter(|shape| shape.len() == 2)?.last()),
+        );
+        let has_cache = model.graph.inputs.iter().any(|&id| model[id].name.starts_with("past"));
+        masks.retain(|_| has_cache);
         model.graph.for_each_node(&mut |node| {
             let keys =
                 |input| model.shape(node.input(input).filter(|_| node.op == ATTENTION)?)?.last();
             sizes.extend(keys(1).zip(keys(3)).map(|(keys, masked)| keys.broadcast(masked)));
+            // So is one that the model gathers from.
+            if let Some(total) =
+                keys(1).filter(|keys| keys.symbol().is_none() && keys.fixed().is_none())
+            {
+                sizes.extend(masks.drain(..).map(|mask| total.broadcast(mask)));
+            }
             // GenAI's builder leaves a cache's head_dim open, which the new keys then tell.
             let head_dim =
                 |input| model.shape(node.input(input).filter(|_| node.op == CACHE_WRITE)?)?.last();
