@@ -237,7 +237,9 @@ impl Config {
             .iter()
             .flat_map(|&(config, ..)| [1, 3].map(|passes_n| Self { passes_n, ..config }));
         let usable = |config: &Self| {
-            config.passes_n <= config.max_passes(k) && config.fits(context, layouts)
+            config.passes_n <= config.max_passes(k)
+                && config.fits(context, layouts)
+                && !(config.subgroups() == 8 && compiles_slowly(context))
         };
         configs.into_iter().chain(TALL).chain(sharing).filter(usable).collect()
     }
