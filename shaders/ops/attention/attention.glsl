@@ -124,6 +124,9 @@ uint query_start(Job job, uint row) {
         + query_of(row) * q_strides[2];
 }
 
+// A bias that would swamp any finite score takes its place, so that a hidden key may hold NaN.
+float biased(float score, float bias) { return bias <= -1e30 ? bias : score + bias; }
+
 // A score with its mask applied. It is -∞ for a key that is hidden, or past the job's last.
 float masked(Job job, uint row, uint key, float score) {
     row = min(row, job.rows - 1);
@@ -131,7 +134,7 @@ float masked(Job job, uint row, uint key, float score) {
     if (MASK_KIND != MASK_NONE) {
         uint at = job.batch * mask_strides[0] + head_of(job, row) * mask_strides[1]
             + query_of(row) * mask_strides[2] + min(key, kv_len - 1) * mask_strides[3];
-        if (MASK_KIND == MASK_ADDITIVE) score += load_float(mask, MASK_TYPE, at);
+        if (MASK_KIND == MASK_ADDITIVE) score = biased(score, load_float(mask, MASK_TYPE, at));
         else visible = load(uvec2(mask), TYPE_U8, at) != 0 && visible;
     }
     return visible ? score : -INFINITY;

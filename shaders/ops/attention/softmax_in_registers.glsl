@@ -61,13 +61,10 @@ Accumulator with_mask(Job job, Accumulator block, uint first_row, uint first_key
     return block;
 }
 
-// A bool mask selects and does not add, because a hidden key's score may be NaN.
 Accumulator with_key_bias(Accumulator block, uint first_key) {
     Accumulator bias;
     coopMatLoad(bias, key_bias, first_key, 0, BY_ROW);
-    EACH(e, bias) {
-        block[e] = MASK_KIND == MASK_BOOL && is_negative(bias[e]) ? -INFINITY : block[e] + bias[e];
-    }
+    EACH(e, bias) block[e] = biased(block[e], bias[e]);
     return block;
 }
 

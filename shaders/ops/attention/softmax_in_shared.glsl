@@ -54,12 +54,11 @@ void apply_factors(uint i) {
     UNROLLED(c, V_STEPS) accumulators[i * V_STEPS + c] = accumulators[i * V_STEPS + c] * factors;
 }
 
-// `key` counts from the tile's start. A bool mask selects and does not add, because a hidden key's score
-// may be NaN.
+// `key` counts from the tile's start.
 float with_mask(Job job, uint row, uint first_key, uint key, float score, bool is_unmasked) {
     if (SCALES_FIRST) score *= scale;
     if (is_unmasked) return score;
-    if (KEY_PADDING_MASK) return MASK_KIND == MASK_BOOL && is_negative(key_bias[key]) ? -INFINITY : score + key_bias[key];
+    if (KEY_PADDING_MASK) return biased(score, key_bias[key]);
     return masked(job, row, first_key + key, score);
 }
 

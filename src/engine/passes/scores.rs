@@ -12,6 +12,9 @@ const MAX_STEPS: usize = 8;
 const HIDING: f64 = -65504.0;
 /// Beside this or less, `f32` loses any score altogether.
 const SWAMPING: f64 = -1e30;
+/// A bias or a factor of up to this size takes no score near a fill.
+const MAX_BIAS: f64 = 1e3;
+const MAX_FACTOR: f64 = 16.0;
 
 enum Step {
     Scale(f64),
@@ -37,7 +40,27 @@ pub(super) struct Scores {
 
 impl Scores {
     pub fn of(rewriter: &Rewriter, value: ValueId) -> Option<Self> {
-        Self::within(rewriter, value, MAX_STEPS)
+        Self::within(rewriter, value, MAX_STEPS)?.with_swamping_fills(rewriter)
+    }
+
+    /// Only a fill that swamps the score can be added in its place. A milder one, such as −1e9, becomes
+    /// the lowest number, unless other masks could tell the two apart.
+    fn with_swamping_fills(mut self, rewriter: &Rewriter) -> Option<Self> {
+        let is_mild = |step: &Step| matches!(*step, Step::Hide { fill, .. } if fill > SWAMPING);
+        let Some(at) = self.steps.iter().position(is_mild) else { return Some(self) };
+        let Step::Hide { condition, when, fill } = self.steps.remove(at) else { return None };
+        let scale = |step: &Step| if let Step::Scale(by) = *step { Some(by) } else { None };
+        let is_bias = |step: &Step| match *step {
+            Step::Add(bias) => {
+                rewriter.constant(bias).is_some_and(|bias| bias.finite_magnitudes().0 <= MAX_BIAS)
+            }
+            _ => scale(step).is_some_and(|by| by.abs() <= MAX_FACTOR),
+        };
+        let later = self.steps[at..].iter().map(scale).product::<Option<f64>>()?;
+        let still_hides = (f64::from(f32::MIN)..=-MAX_BIAS).contains(&(fill * later));
+        (still_hides && self.steps[..at].iter().all(is_bias)).then_some(())?;
+        self.steps.push(Step::Hide { condition, when, fill: f32::MIN.into() });
+        Some(self)
     }
 
     fn within(rewriter: &Rewriter, value: ValueId, steps: usize) -> Option<Self> {
@@ -114,9 +137,7 @@ impl Scores {
                     sum(rewriter, mask, more)?
                 }
                 (&Step::Hide { condition, when, fill }, mask) => {
-                    // Adding it has to leave nothing of the score either.
-                    let fill = rewriter
-                        .number(F32, if fill > SWAMPING { f32::MIN.into() } else { fill })?;
+                    let fill = rewriter.number(F32, fill)?;
                     let kept = match mask {
                         Some(mask) => widened(rewriter, mask)?,
                         None => rewriter.number(F32, 0.0)?,

@@ -6,7 +6,7 @@ use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
 use crate::engine::steps::Filled;
 use crate::ops::NanRows;
-use crate::{AttentionOptions, DType, Result, Tensor};
+use crate::{AttentionOptions, DType, Expr, Result, Tensor};
 
 /// With no more queries than this, rounding an `f32` KV cache would take longer than reading it.
 const FEW_QUERIES: usize = 4;
@@ -58,7 +58,9 @@ pub(super) fn attention(call: &Call) -> Result<Outputs> {
 
     let scores = queries.matmul_unrounded(&repeated(node, keys_across, group)?)?;
     let masks = mask.iter().map(|mask| mask.expr().cast(DType::F32));
-    let scores = masks.fold(scores.expr().mul(scale), |scores, mask| scores.add(mask)).eval()?;
+    // As the kernels do.
+    let biased = |scores: Expr, mask: Expr| mask.le(-1e30).select(&mask, scores.add(&mask));
+    let scores = masks.fold(scores.expr().mul(scale), biased).eval()?;
     let softmax = |scores: &Tensor, axis| match nan_rows {
         NanRows::ZeroIfMasked => scores.softmax(axis)?.cast(dtype),
         NanRows::Kept => scores.strict_softmax(axis, false, dtype),

@@ -171,6 +171,44 @@ fn a_step_rotates_and_appends_in_one_dispatch() -> Result<()> {
 }
 
 #[test]
+fn a_fill_keeps_its_meaning_beside_scales_other_masks_and_hidden_nans() {
+    for (form, fused) in [("warmer", 1), ("padded", 0), ("twice", 0), ("poisoned", 1)] {
+        let mut s = Sketch::new(17);
+        let qkv = [(); 3].map(|()| s.named(F32, &["1", "2", "4", "8"]));
+        // The last key is hidden from all rows, and all keys from the first row unless that would be NaN.
+        let hides = |i: i64| (i % 4 == 3 || (i < 4 && form != "poisoned")).into();
+        let hidden = s.constant(Array::from_ints(Bool, &[4, 4], (0..16).map(hides)).unwrap());
+        let y = s.attended(qkv, |s, scores| {
+            let fill = s.constant(floats(
+                &[],
+                &[if form == "poisoned" { f64::NEG_INFINITY } else { -1e9 }],
+            ));
+            let filled = s.node("Where", &[hidden, fill, scores], &[]);
+            let padding = s.constant(floats(&[4], &[f32::MIN.into(), 0.0, 0.0, 0.0]));
+            match form {
+                "warmer" => s.with_number("Div", filled, 0.7),
+                "padded" => s.node("Add", &[filled, padding], &[]),
+                "twice" => {
+                    let first = s.constant(Array::from_ints(Bool, &[4], [1, 0, 0, 0]).unwrap());
+                    let lower = s.constant(floats(&[], &[-1e20]));
+                    s.node("Where", &[first, lower, filled], &[])
+                }
+                _ => filled,
+            }
+        });
+        let mut inputs = [1, 2, 3].map(|seed| noise(&[1, 2, 4, 8], seed));
+        let keys =
+            inputs[1].floats().enumerate().map(|(i, x)| if i / 8 % 4 == 3 { f64::NAN } else { x });
+        inputs[1] = floats(&[1, 2, 4, 8], &Vec::from_iter(keys));
+        assert_eq!(
+            count(&after(&s, &[y], &inputs, all_passes), "vkiln.Attention"),
+            fused,
+            "{form}"
+        );
+    }
+}
+
+#[test]
 fn biases_and_hidden_scores_become_one_mask() {
     for form in ["sums", "where", "floor", "windows"] {
         let mut s = Sketch::new(17);
