@@ -52,15 +52,23 @@ pub(super) fn appended_inputs(graph: &Graph) -> Vec<Option<usize>> {
     graph.outputs.iter().map(find).collect()
 }
 
-/// The values whose old rows a `CacheWrite` may overwrite, although something else reads them too.
-fn shared_and_rewritten(graph: &Graph) -> impl Iterator<Item = ValueId> {
-    let (mut rewritten, mut reads) = (Vec::new(), HashMap::<_, usize>::new());
+/// How often each value's elements are read, by nodes and as outputs. `Shape` reads none.
+pub(super) fn element_reads(graph: &Graph) -> HashMap<ValueId, usize> {
+    let mut reads = HashMap::new();
     let mut count = |&id: &ValueId| *reads.entry(id).or_default() += 1;
     graph.outputs.iter().for_each(&mut count);
     graph.for_each_node(&mut |node| {
-        rewritten.extend(node.input(0).filter(|_| node.op == CACHE_WRITE));
         node.inputs.iter().flatten().filter(|_| node.op != "Shape").for_each(&mut count);
         node.subgraphs().flat_map(|inner| &inner.outputs).for_each(&mut count);
+    });
+    reads
+}
+
+/// The values whose old rows a `CacheWrite` may overwrite, although something else reads them too.
+fn shared_and_rewritten(graph: &Graph) -> impl Iterator<Item = ValueId> {
+    let (mut rewritten, reads) = (Vec::new(), element_reads(graph));
+    graph.for_each_node(&mut |node| {
+        rewritten.extend(node.input(0).filter(|_| node.op == CACHE_WRITE))
     });
     rewritten.into_iter().filter(move |id| reads[id] > 1)
 }

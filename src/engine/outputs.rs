@@ -48,11 +48,9 @@ impl Outputs {
             if let Value::Device(tensor) = input { Some(memory(tensor)) } else { None }
         }));
         for (place, (port, result)) in engine.outputs().iter().zip(&mut results).enumerate() {
-            let is_state =
-                |input| request.caches.binary_search_by_key(&input, |cache| cache.0).is_ok();
             let is_cache = |result: &Tensor| {
                 let past = engine.appended[place]
-                    .filter(|&input| is_state(input))
+                    .filter(|&input| request.is_cache(input))
                     .map(|input| &request.inputs[input]);
                 result.is_exclusive() && past.is_some()
                     || matches!(past, Some(Value::Device(past)) if memory(past) == memory(result))

@@ -21,6 +21,10 @@ pub(super) struct Request {
 pub(super) struct Signature(Vec<(Dims, Option<Array>)>);
 
 impl Request {
+    pub fn is_cache(&self, input: usize) -> bool {
+        self.caches.binary_search_by_key(&input, |cache| cache.0).is_ok()
+    }
+
     pub fn signature(&self) -> Signature {
         Signature(
             self.inputs

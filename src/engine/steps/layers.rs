@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::engine::caches::element_reads;
 use crate::engine::model::{Graph, Model, Node, ValueId};
 use crate::engine::ops::fused::{ADD_NORM, ATTENTION, MATMUL, ROTATE};
 use crate::engine::passes;
@@ -114,10 +115,7 @@ impl Layers {
 
 /// Those of the `pasts` whose elements only one node reads.
 fn appendable(graph: &Graph, pasts: &[ValueId]) -> FxHashSet<ValueId> {
-    let mut readers = FxHashMap::<_, usize>::default();
-    let mut count = |id| *readers.entry(id).or_default() += 1;
-    graph.nodes.iter().filter(|node| node.op != "Shape").for_each(|n| n.for_each_read(&mut count));
-    graph.outputs.iter().copied().for_each(count);
+    let readers = element_reads(graph);
     pasts.iter().copied().filter(|past| readers.get(past) == Some(&1)).collect()
 }
 

@@ -37,6 +37,8 @@ struct Step<'a> {
     run: Run<'a>,
     /// The caches' length.
     past: usize,
+    /// The caches that the layers append to.
+    pasts: Vec<&'a Tensor>,
     arguments: Arguments,
 }
 
@@ -44,9 +46,8 @@ impl Engine {
     /// The layers and the caches' length, if the run may append to each in place.
     fn layers_for(&self, request: &Request) -> Option<(&Layers, usize)> {
         let layers = self.layers.as_ref()?;
-        let is_state = |input| request.caches.binary_search_by_key(&input, |cache| cache.0).is_ok();
         let past = layers.length(request)?;
-        layers.appends.iter().all(|append| is_state(append.0)).then_some((layers, past))
+        layers.appends.iter().all(|append| request.is_cache(append.0)).then_some((layers, past))
     }
 
     /// As [`run_eagerly`](Self::run_eagerly), but with the layers from a graph where `steps` has one, or room
@@ -62,7 +63,7 @@ impl Engine {
             return self.run_eagerly(request, generators);
         };
         let step = Step::start(self, found, request, generators)?;
-        let key = Key::of(&step.arguments, &step.pasts()?);
+        let key = Key::of(&step.arguments, &step.pasts);
         let graph = steps.find(&key, |graph| step.suits(graph)).or_else(|| {
             let tokens = steps.tokens(&key).filter(|_| steps.graphs() < max_graphs)?;
             let caches = step.rooms(tokens).filter(|rooms| !steps.holds(&rooms[0]))?;
@@ -137,16 +138,12 @@ impl<'a> Step<'a> {
             reads: layers.reads.iter().map(read).collect::<Result<_>>()?,
             masks: layers.masks.iter().map(|&id| run.result(id)).collect::<Result<_>>()?,
         };
-        Ok(Self { engine, layers, request, generators, run, past, arguments })
-    }
-
-    /// The caches that the layers append to.
-    fn pasts(&self) -> Result<Vec<&'a Tensor>> {
-        let past = |append: &(usize, usize)| match &self.request.inputs[append.0] {
+        let cache = |append: &(usize, usize)| match &request.inputs[append.0] {
             Value::Device(tensor) => Ok(tensor),
             _ => Err(Error::invalid("enqueue", "a state is not on the device")),
         };
-        self.layers.appends.iter().map(past).collect()
+        let pasts = layers.appends.iter().map(cache).collect::<Result<_>>()?;
+        Ok(Self { engine, layers, request, generators, run, past, pasts, arguments })
     }
 
     fn masks_suit(&self, tokens: usize) -> bool {
@@ -168,7 +165,7 @@ impl<'a> Step<'a> {
         self.owns_caches()
             && self.past + tokens <= rooms[0].shape()[TOKEN_AXIS]
             && self.masks_suit(tokens)
-            && self.pasts().is_ok_and(|pasts| pasts.iter().zip(rooms).all(starts))
+            && self.pasts.iter().zip(rooms).all(starts)
     }
 
     /// The caches with all their room, if a graph for steps of so many `tokens` pays.
@@ -177,8 +174,8 @@ impl<'a> Step<'a> {
             let length = self.past + MIN_STEPS * tokens;
             caches::room(past, TOKEN_AXIS).filter(|room| room.shape()[TOKEN_AXIS] >= length)
         };
-        let pasts = self.pasts().ok().filter(|_| self.owns_caches() && self.masks_suit(tokens))?;
-        pasts.into_iter().map(room).collect::<Option<_>>().map(shortest)
+        (self.owns_caches() && self.masks_suit(tokens)).then_some(())?;
+        self.pasts.iter().copied().map(room).collect::<Option<_>>().map(shortest)
     }
 
     fn capture(&self, caches: Vec<Tensor>, tokens: usize) -> Result<StepGraph> {
