@@ -12,7 +12,7 @@ use vkiln::{AdapterKind, AttentionOptions, Context, DType, Error, Generator, Gra
 
 const STEPS: usize = 1000;
 const TIMED_LEN: usize = 128;
-const CAPACITIES: [usize; 5] = [512, 1024, 8192, 32_768, 131_072];
+const CAPACITIES: [usize; 5] = [256, 1024, 8192, 32_768, 131_072];
 
 #[derive(Clone, Copy, Debug)]
 struct Heads {

@@ -32,7 +32,8 @@ impl SplitKv {
     ///
     /// With lengths on the device, there are enough splits to fill the device, and more only if the
     /// capacity would make one too long. `attention_lengths.comp` divides the filled part among them, and those
-    /// left without keys return at once. So one grid serves every length.
+    /// left without keys return at once. So one grid serves every length. A capacity of up to
+    /// [`MIN_SPLIT_KEYS`] is never split.
     pub fn plan(problem: &Problem, kernel: Kernel, workgroups: usize) -> Self {
         let Sizes { q_len, kv_len, head_dim, v_head_dim, lengths_on_device, .. } = problem.sizes;
         // The workgroups that fill a compute unit, and an invocation's iterations for SPLIT_STEP keys.
