@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::array::Array;
 use super::executor::Run;
 use super::model::Node;
+use super::shapes::from_start;
 use super::value::Value;
 use crate::tensor::DType;
 use crate::{Epilogue, Expr, Result, Tensor};
@@ -121,8 +122,7 @@ impl Call<'_> {
 
     /// `axis` of `rank` axes, counted from the start.
     pub fn axis(&self, axis: i64, rank: usize) -> Result<usize> {
-        let from_start = if axis < 0 { axis + rank as i64 } else { axis };
-        let found = usize::try_from(from_start).ok().filter(|&axis| axis < rank);
-        found.ok_or_else(|| self.node.invalid(format!("there is no axis {axis} among {rank}")))
+        from_start(axis, rank)
+            .ok_or_else(|| self.node.invalid(format!("there is no axis {axis} among {rank}")))
     }
 }

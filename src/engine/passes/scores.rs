@@ -3,6 +3,7 @@
 
 use super::rewrite::{Rewriter, either_order, new_node, pair};
 use crate::engine::model::{Attribute, ValueId};
+use crate::engine::ops::fused::SWAMPING;
 use crate::engine::shapes::Size;
 use crate::tensor::DType::F32;
 
@@ -10,8 +11,6 @@ use crate::tensor::DType::F32;
 const MAX_STEPS: usize = 8;
 /// The lowest `f16`. A score that is replaced by this or less is meant to be hidden.
 const HIDING: f64 = -65504.0;
-/// Beside this or less, `f32` loses any score altogether.
-const SWAMPING: f64 = -1e30;
 /// A bias or a factor of up to this size takes no score near a fill.
 const MAX_BIAS: f64 = 1e3;
 const MAX_FACTOR: f64 = 16.0;

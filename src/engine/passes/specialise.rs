@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::prune::prune_graph;
 use super::simplify::{Number, numbers};
 use crate::engine::model::{Graph, Model, ValueId};
 use crate::engine::shapes::Fact;
@@ -49,13 +50,6 @@ pub(crate) fn with_equal_sizes(
     }
     model.facts = facts;
 
-    let mut needed = outputs;
-    graph.nodes.reverse();
-    graph.nodes.retain(|node| {
-        let is_needed = node.outputs.iter().flatten().any(|id| needed.contains(id));
-        needed.extend(node.inputs.iter().flatten().filter(|_| is_needed));
-        is_needed
-    });
-    graph.nodes.reverse();
+    prune_graph(&mut graph, &mut vec![false; model.values.len()]);
     Some(graph)
 }

@@ -1,9 +1,10 @@
 //! A decoder's layers as one graph, which serves every length that its caches have room for.
 
-use super::layers::{Layers, TOKEN_AXIS};
+use super::layers::Layers;
 use crate::engine::Engine;
 use crate::engine::captured::Captured;
 use crate::engine::executor::{Generators, Run};
+use crate::engine::ops::fused::TOKEN_AXIS;
 use crate::engine::value::Value;
 use crate::tensor::{DType, Dims};
 use crate::{Error, Result, Tensor};

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use super::graph::{Arguments, StepGraph, spans_keys};
-use super::layers::TOKEN_AXIS;
 use crate::engine::array::Array;
+use crate::engine::ops::fused::TOKEN_AXIS;
 use crate::tensor::{DType, Dims};
 use crate::{Error, Tensor};
 

@@ -4,12 +4,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::engine::caches::element_reads;
 use crate::engine::model::{Graph, Model, Node, ValueId};
-use crate::engine::ops::fused::{ADD_NORM, ATTENTION, MATMUL, ROTATE};
+use crate::engine::ops::fused::{ADD_NORM, ATTENTION, MATMUL, ROTATE, TOKEN_AXIS};
 use crate::engine::passes;
 use crate::engine::request::Request;
 
-/// The axis of `[batch, heads, tokens, head_dim]` along which a KV cache grows.
-pub(crate) const TOKEN_AXIS: usize = 2;
 /// Exporters take the length from the first layer's cache, which then has to run eagerly. A model that
 /// measures more caches than this is not replayed.
 const MAX_CUTS: usize = 8;

@@ -15,9 +15,10 @@ pub(super) use graph::Filled;
 use graph::{Arguments, Buffers, StepGraph, spans_keys};
 use kept::Key;
 pub(super) use kept::Steps;
-pub(super) use layers::{Layers, TOKEN_AXIS};
+pub(super) use layers::Layers;
 
 use super::executor::{Generators, Run};
+use super::ops::fused::TOKEN_AXIS;
 use super::request::Request;
 use super::value::Value;
 use super::{Engine, caches};

@@ -1,6 +1,6 @@
 //! Attention that a pass has recognised.
 
-use super::{GROUP, NAN_GUARD};
+use super::{GROUP, NAN_GUARD, SWAMPING};
 use crate::engine::array::Array;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
@@ -59,7 +59,7 @@ pub(super) fn attention(call: &Call) -> Result<Outputs> {
     let scores = queries.matmul_unrounded(&repeated(node, keys_across, group)?)?;
     let masks = mask.iter().map(|mask| mask.expr().cast(DType::F32));
     // As the kernels do.
-    let biased = |scores: Expr, mask: Expr| mask.le(-1e30).select(&mask, scores.add(&mask));
+    let biased = |scores: Expr, mask: Expr| mask.le(SWAMPING).select(&mask, scores.add(&mask));
     let scores = masks.fold(scores.expr().mul(scale), biased).eval()?;
     let softmax = |scores: &Tensor, axis| match nan_rows {
         NanRows::ZeroIfMasked => scores.softmax(axis)?.cast(dtype),

@@ -1,5 +1,6 @@
 //! A KV cache whose sequences have lengths of their own, on the device, and attention over it.
 
+use super::TOKEN_AXIS;
 use super::attention::operand_type;
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
@@ -8,7 +9,6 @@ use crate::engine::shapes::{Fact, Site, Size};
 use crate::tensor::DType::{F32, I64};
 use crate::{AttentionOptions, PadMode, Result, Tensor};
 
-const TOKEN_AXIS: usize = 2;
 const TOTAL: usize = 3;
 const STARTS: usize = 3;
 const LENGTHS: usize = 4;

@@ -42,6 +42,10 @@ pub(crate) const ATTENTION: &str = "vkiln.Attention";
 /// Whether its weights go through `where(isnan(p), 0, p)`. Without the attribute, only those of a
 /// fully masked row are zeros.
 pub(crate) const NAN_GUARD: &str = "nan_guard";
+/// A mask of this or less hides a score, and takes its place: in `f32` the sum would keep nothing of it.
+pub(crate) const SWAMPING: f64 = -1e30;
+/// The axis of `[batch, heads, tokens, head_dim]` along which a KV cache grows.
+pub(crate) const TOKEN_AXIS: usize = 2;
 /// The KV cache `past`, with each sequence's `new` tokens written at its own `start`. It grows by
 /// them if that makes it as long as `total`, and else keeps its size.
 pub(crate) const CACHE_WRITE: &str = "vkiln.CacheWrite";

@@ -5,7 +5,7 @@ use crate::engine::model::Attribute::Int;
 use crate::engine::model::ValueId;
 use crate::engine::ops::fused::CACHE_WRITE;
 
-pub(super) const TOKEN_AXIS: i64 = 2;
+pub(super) const TOKEN_AXIS: i64 = crate::engine::ops::fused::TOKEN_AXIS as i64;
 
 /// The keys and values that go into the cache.
 pub(super) struct Step {
