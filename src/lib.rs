@@ -19,6 +19,7 @@
 //! | Pick a device | [`context()`], [`Adapter`], [`Context`], [`ContextConfig`] |
 //! | Hold data | [`Buffer`], [`PinnedBuffer`], [`Image`], [`Tensor`] |
 //! | Compute | the methods of [`Tensor`], fused as an [`Expr`], or your own shader as a [`Kernel`] |
+//! | Multiply by quantised weights, and decode | [`PackedWeights`], [`Tensor::linear`], [`KvCache`], [`Rope`], [`Sampling`] |
 //! | Overlap work and wait for it | [`Stream`], [`Event`], [`GpuFuture`], [`Readback`] |
 //! | Record once and replay | [`Graph`] |
 //! | Run an ONNX model | the module `engine` |
@@ -49,10 +50,14 @@ pub use half::{bf16, f16};
 pub use ops::{
     Activation, AttentionOptions, Axes, Epilogue, Generator, NormOptions, Operand, PackedWeights,
 };
+pub use ops::{AffineBlocks, GgufType, IntegerOptions, Quantization};
 pub use ops::{Combine, Coordinates, PadMode, ResizeOptions, Rounding};
 pub use ops::{ConvOptions, PerAxis, PoolOptions};
 pub use ops::{DeformConvGradients, Deformation, NmsOptions, RoiAlignOptions};
 pub use ops::{Expr, FourierOptions, GridSampleOptions, Scalar};
+pub use ops::{
+    GatedWeights, KvCache, LinearOptions, Positions, QkvWeights, Rope, RopeScaling, Sampling,
+};
 pub use ops::{ScanOptions, SortOrder};
 pub use runtime::{
     Buffer, Constant, Context, ContextConfig, DeviceValue, Dispatch, Event, GpuFuture, Graph,
@@ -71,6 +76,7 @@ pub use vk::{
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/profiling.md")]
+#[doc = include_str!("../docs/quantised-weights.md")]
 #[cfg_attr(feature = "engine", doc = include_str!("../docs/engine.md"))]
 #[cfg_attr(feature = "field", doc = include_str!("../docs/fields.md"))]
 #[cfg_attr(feature = "jpeg", doc = include_str!("../docs/jpeg.md"))]

@@ -37,6 +37,53 @@ const uint ADDS_LATE_RESIDUAL = 2048;
 const uint BIAS_TYPE_SHIFT = 12;
 const uint RESIDUAL_TYPE_SHIFT = 16;
 
+// Quantised weights: the elements of a block, and how their levels are stored.
+const uint BLOCK_LEN = 32;
+const uint LEVELS_4 = 0;
+const uint LEVELS_5 = 1;
+const uint LEVELS_6 = 2;
+const uint LEVELS_8 = 3;
+const uint LEVELS_IQ4 = 4;
+const uint LEVELS_F16 = 5;
+const uint LEVELS_BF16 = 6;
+// Their scales. Nested ones are bytes, which an f16 for each eight blocks multiplies.
+const uint SCALES_NONE = 0;
+const uint SCALES_F16 = 1;
+const uint SCALES_F32 = 2;
+const uint SCALES_NESTED = 3;
+// What follows each scale: nothing, a zero point to subtract from the levels, or an offset to add.
+const uint SHIFT_NONE = 0;
+const uint SHIFT_ZERO_POINT = 1;
+const uint SHIFT_OFFSET = 2;
+// What they are packed from. GGUF's types have their own numbers.
+const uint FROM_F16 = 1;
+const uint FROM_Q4_0 = 2;
+const uint FROM_Q4_1 = 3;
+const uint FROM_Q5_0 = 6;
+const uint FROM_Q5_1 = 7;
+const uint FROM_Q8_0 = 8;
+const uint FROM_Q4_K = 12;
+const uint FROM_Q5_K = 13;
+const uint FROM_Q6_K = 14;
+const uint FROM_IQ4_NL = 20;
+const uint FROM_IQ4_XS = 23;
+const uint FROM_BF16 = 30;
+const uint FROM_AFFINE = 255;
+// What quantized_unpack.comp gives of each element.
+const uint UNPACK_WEIGHTS = 0;
+const uint UNPACK_LEVELS = 1;
+const uint UNPACK_SCALES = 2;
+const uint UNPACK_ZERO_POINTS = 3;
+// What quantized_gemv.comp does with a pair of sums.
+const uint PAIRS_STORED = 0;
+const uint PAIRS_GATED = 1;
+const uint PAIRS_QKV = 2;
+
+// How many zero points or scales an integer matmul has: none, one for all, or one for each row or column.
+const uint COUNT_NONE = 0;
+const uint COUNT_ONE = 1;
+const uint COUNT_EACH = 2;
+
 // Squeeze-and-excite: the most channels of a workgroup, and the most hidden units, which is also room for
 // eight sums of each of 256 invocations.
 const uint EXCITE_SLICE = 64;
@@ -63,6 +110,7 @@ const uint FAULT_SLICE_START = 10;
 const uint FAULT_EXTENT = 11;
 const uint FAULT_ROI_IMAGE = 12;
 const uint FAULT_ROI_SAMPLES = 13;
+const uint FAULT_CACHE_FULL = 14;
 
 // What a scatter does with an update, and the stages in which it does so.
 const uint COMBINE_REPLACE = 0;

@@ -72,19 +72,16 @@ impl<'a> Epilogue<'a> {
     }
 
     /// Stores the result as this float type, and lets the bias and the residual have any.
-    #[cfg(any(feature = "engine", feature = "field"))]
     pub(crate) fn output(self, dtype: DType) -> Self {
         Self { output: Some(dtype), ..self }
     }
 
     /// This without its activation, and with the sums stored as they are.
-    #[cfg(feature = "engine")]
     pub(crate) fn only_addends(self) -> Self {
         self.activation(None).output(DType::F32)
     }
 
     /// The activation as a step of an expression.
-    #[cfg(feature = "engine")]
     pub(crate) fn activated(self, x: crate::Expr) -> crate::Expr {
         match self.activation {
             None => x,
@@ -118,6 +115,19 @@ impl<'a> Epilogue<'a> {
                 check_float(name, addend).and(target.context().check_same(addend.context(), name))
             }
         }
+    }
+
+    /// A new result of `shape` for a matmul of `input`, and this [prepared](Self::prepare) for it.
+    pub(super) fn start(
+        &self,
+        name: &str,
+        input: &Tensor,
+        shape: &[usize],
+        channels: usize,
+    ) -> Result<(Tensor, Finish)> {
+        let target =
+            Tensor::allocate(name, input.context(), shape, self.output_type(input.dtype()))?;
+        self.prepare(name, &target, channels).map(|finish| (target, finish))
     }
 
     /// Checks the tensors against a `target` that has `channels`, and lays them out as it is.

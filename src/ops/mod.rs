@@ -3,6 +3,7 @@
 mod attention;
 mod conv;
 mod copy;
+mod decoder;
 mod detection;
 #[cfg(test)]
 mod difference;
@@ -15,19 +16,20 @@ mod gemm;
 mod grid_sample;
 mod host;
 mod index;
+mod integer;
 mod matmul;
 #[cfg(all(test, feature = "engine"))]
 mod mixed_tests;
 mod norm;
 mod order;
 mod pool;
+mod quantized;
 mod random;
 mod rebind;
 #[cfg(feature = "engine")]
 mod recurrent;
 mod reduce;
 mod resize;
-#[cfg_attr(not(feature = "engine"), allow(dead_code, reason = "only models use it"))]
 mod rope;
 mod row_threads;
 mod scan;
@@ -45,6 +47,9 @@ pub(crate) use attention::{MaskExtents, NanRows};
 #[cfg(feature = "engine")]
 pub(crate) use conv::CHANNEL_RUN;
 pub use conv::{ConvOptions, DeformConvGradients, Deformation};
+pub use decoder::{
+    GatedWeights, KvCache, LinearOptions, Positions, QkvWeights, Rope, RopeScaling, Sampling,
+};
 pub use detection::{NmsOptions, RoiAlignOptions};
 pub use elementwise::{Expr, Operand, Scalar};
 pub use epilogue::{Activation, Epilogue};
@@ -53,9 +58,11 @@ pub use fourier::FourierOptions;
 pub(crate) use gemm::{MATRIX_UNIT_SPEEDUP, compiles_slowly, matrix_units};
 pub use grid_sample::GridSampleOptions;
 pub use index::{Combine, PadMode};
+pub use integer::IntegerOptions;
 pub use matmul::PackedWeights;
 pub use norm::NormOptions;
 pub use pool::PoolOptions;
+pub use quantized::{AffineBlocks, GgufType, Quantization};
 pub use random::Generator;
 #[cfg(feature = "engine")]
 pub(crate) use recurrent::Recurrent;

@@ -43,7 +43,7 @@ impl Angles {
     }
 
     /// The shape of `[batch, heads, tokens, head_dim]` once it is broadcast with the tables.
-    pub fn result_shape(&self, input: &[usize]) -> Result<[usize; 4]> {
+    fn result_shape(&self, input: &[usize]) -> Result<[usize; 4]> {
         let table = self.tables[0].shape();
         let shape = <&[usize; 4]>::try_from(input).ok().and_then(|&[ref outer @ .., head_dim]| {
             let outer = broadcast_shapes(outer, &table[..table.len() - 1])?;
@@ -53,6 +53,16 @@ impl Angles {
             format!("tables of {table:?} cannot rotate {} elements of {input:?}", self.rotary_dim)
         };
         shape.ok_or_else(|| Error::invalid(NAME, reason()))
+    }
+
+    /// A tensor for `input` rotated. It has the input's order of heads and tokens, which attention keeps
+    /// too, so that its heads are then joined without a copy.
+    pub fn allocate_result(&self, input: &Tensor, dtype: DType) -> Result<Tensor> {
+        let shape = self.result_shape(input.shape())?;
+        let order =
+            if input.strides()[1] < input.strides()[2] { [0, 2, 1, 3] } else { [0, 1, 2, 3] };
+        Ok(Tensor::allocate(NAME, input.context(), &order.map(|axis| shape[axis]), dtype)?
+            .with_axes(&order))
     }
 
     fn is(&self, other: &Self) -> bool {

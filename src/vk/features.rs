@@ -55,6 +55,8 @@ bitflags::bitflags! {
         const WORKGROUP_MATRICES = 1 << 19;
         /// The barriers of Vulkan 1.3, which cost the host less.
         const SYNCHRONIZATION_2 = 1 << 20;
+        /// Dot products of four bytes, of Vulkan 1.3.
+        const INTEGER_DOT_PRODUCT = 1 << 21;
     }
 }
 
@@ -141,6 +143,7 @@ impl FeatureStructs {
             ),
             (F::LOCAL_SIZE_ID, &mut self.v13.maintenance4),
             (F::SYNCHRONIZATION_2, &mut self.v13.synchronization2),
+            (F::INTEGER_DOT_PRODUCT, &mut self.v13.shader_integer_dot_product),
             (F::BF16_MATRICES, &mut self.bfloat.types),
             (F::BF16_MATRICES, &mut self.bfloat.cooperative_matrix),
             (F::MATRIX_OPERATIONS, &mut self.matrix2.conversions),

@@ -5,8 +5,8 @@
 
 use vkiln::DType::{self, BF16, F16, F32};
 use vkiln::{
-    Adapter, AttentionOptions, Context, ContextConfig, ConvOptions, Epilogue, NormOptions,
-    PackedWeights, Result, SortOrder, Tensor,
+    Adapter, AttentionOptions, Context, ContextConfig, ConvOptions, Epilogue, GatedWeights,
+    GgufType, IntegerOptions, LinearOptions, NormOptions, PackedWeights, Result, SortOrder, Tensor,
 };
 
 type Case<'a> = (String, Box<dyn Fn() -> Result<Tensor> + 'a>);
@@ -51,6 +51,53 @@ impl<'a> Cases<'a> {
             self.add(format!("weights/{m}x{k}x{n}"), move |x| {
                 let weights = PackedWeights::new(&x.of(&[k, n])?)?;
                 x.of(&[m, k])?.matmul_weights(&weights, Epilogue::new())
+            });
+        }
+    }
+
+    fn quantized(&mut self) {
+        let (k, n) = (4096, 1024);
+        let weights = move |x: Inputs, kind: GgufType| {
+            PackedWeights::from_gguf(
+                x.0,
+                kind,
+                &vec![0; k / kind.block_len() * kind.block_bytes() * n],
+                [k, n],
+            )
+        };
+        for kind in [GgufType::Q4_K, GgufType::Q6_K, GgufType::Q8_0] {
+            for m in [1, 8, 512] {
+                self.add(format!("quantized/{kind}-{m}"), move |x| {
+                    x.of(&[m, k])?.matmul_weights(&weights(x, kind)?, Epilogue::new())
+                });
+            }
+        }
+        self.add("quantized/gated".into(), move |x| {
+            let (half, norm) = (weights(x, GgufType::Q4_K)?, x.of(&[k])?);
+            x.of(&[1, k])?.gated_linear(
+                &GatedWeights::new(&half, &half)?,
+                LinearOptions::new().rms_norm(&norm, 1e-5),
+            )
+        });
+    }
+
+    fn integers(&mut self) {
+        for m in [128, 8192] {
+            self.add(format!("matmul/{m}x384x1536"), move |x| {
+                x.of(&[m, 384])?.matmul_int8(&x.of(&[1536, 384])?.t()?, IntegerOptions::new())
+            });
+        }
+        for [channels, groups] in [[3, 1], [128, 1], [128, 128]] {
+            self.add(format!("conv/{channels}-in-{groups}"), move |x| {
+                let (filters, options) = (
+                    x.channels_last([128, channels / groups, 3, 3])?,
+                    ConvOptions::new().padding(1).groups(groups),
+                );
+                x.channels_last([64, channels, 28, 28])?.conv_int8(
+                    &filters,
+                    &options,
+                    IntegerOptions::new(),
+                )
             });
         }
     }
@@ -116,8 +163,11 @@ fn main() -> Result<()> {
         if dtype != BF16 {
             cases.convolutions();
             cases.rows();
+            cases.quantized();
         }
     }
+    cases.dtype = DType::I8;
+    cases.integers();
     for (name, run) in cases.all {
         if words.is_empty() || words.iter().any(|word| name.contains(word)) {
             eprintln!("case: {name}");

@@ -133,7 +133,7 @@ fn lacks_matrices(adapter: &Adapter) -> Option<&'static str> {
 /// Whether its kernels have modules for some features without others, which neither `native` nor
 /// `minimal` picks.
 fn has_mixed_modules(case: &Case) -> bool {
-    ["scatter/f32", "scatter/f16", "field/grid"].contains(&case.group())
+    ["scatter/f32", "scatter/f16", "field/grid", "quantized/gemv"].contains(&case.group())
 }
 
 /// Whether it reaches the plain kernels whose tiles, splits or subgroups follow from the description.
@@ -146,6 +146,7 @@ fn has_plain_tiles(case: &Case) -> bool {
         "conv/methods-last",
         "matmul/f32-each-kernel-tn-aligned",
         "matmul/f32-split-k",
+        "quantized/gemv-each-kernel",
         "reduce/each-kernel",
         "softmax/each-kernel",
     ];
@@ -166,6 +167,8 @@ fn has_matrix_tiles(case: &Case) -> bool {
         "matmul/bf16-each-kernel-nt",
         "matmul/f16-each-kernel",
         "matmul/f16-split-k",
+        "quantized/gemm-each-kernel",
+        "quantized/q4_k/",
         "weights/",
     ];
     starts.iter().any(|start| case.name.starts_with(start))

@@ -6,6 +6,7 @@
 // would copy it between registers, and so wait for the loads at once.
 //
 // The including shader first declares an operand loader, by including matmul.glsl or implicit_gemm.glsl.
+// One that converts B on its way defines STASH_B_STEP and `fetch_b_step`, in place of `fetch_b`.
 #include "include/fragments.glsl"
 #include "ops/gemm/gemm.glsl"
 #include "ops/gemm/fragment_tiles.glsl"
@@ -16,12 +17,20 @@ uvec4 next_a[A_LOADS], next_b[B_LOADS];
 
 void fetch_step(uint k_at, uint guard) {
     UNROLLED(i, A_LOADS) next_a[i] = fetch_a(i, k_at, guard);
+#ifdef STASH_B_STEP
+    fetch_b_step(k_at);
+#else
     UNROLLED(i, B_LOADS) next_b[i] = fetch_b(i, k_at, guard);
+#endif
 }
 
 void stash_step() {
     UNROLLED(i, A_LOADS) tiles[a_run(place_in_tile(A_ALONG_K, TILE_M, i))] = next_a[i];
+#ifdef STASH_B_STEP
+    STASH_B_STEP
+#else
     UNROLLED(i, B_LOADS) tiles[b_run(place_in_tile(B_ALONG_K, TILE_N, i))] = next_b[i];
+#endif
 }
 
 void multiply_fragments(uint k_fragment) {

@@ -8,6 +8,7 @@ mod direct;
 mod gemv;
 mod geometry;
 mod implicit_gemm;
+mod integer;
 mod registers;
 mod split_k;
 #[cfg(feature = "engine")]

@@ -63,4 +63,16 @@ impl Tensor {
         }
         remap.run(&kept)
     }
+
+    /// Copies this, which is not empty, to the start of each axis of `target`, and repeats its edges
+    /// to the ends. `target` has its type and rank, and memory of its own.
+    #[cfg(feature = "engine")]
+    pub(crate) fn pad_edges_into(&self, target: &Tensor) -> Result<()> {
+        let mut remap = Remap::new(NAME, codes::REMAP_EDGE, self);
+        for (axis, &len) in target.shape().iter().enumerate() {
+            remap.before[axis] = (len > self.shape()[axis]).then_some(0);
+        }
+        (remap.shape, remap.target) = (target.shape().into(), Some(target.clone()));
+        remap.run(self).map(drop)
+    }
 }

@@ -99,13 +99,15 @@ pub(super) struct Remap {
     /// The bits of the element for the places that lead nowhere.
     pub fill: u64,
     diagonal: i32,
+    /// Where the result goes, if not into a new tensor. It is new or laid out as one.
+    pub target: Option<Tensor>,
 }
 
 impl Remap {
     /// A plain copy so far.
     pub fn new(name: &'static str, mode: u32, source: &Tensor) -> Self {
         let shape = source.shape().into();
-        Self { name, mode, shape, before: [None; MAX_RANK], fill: 0, diagonal: 0 }
+        Self { name, mode, shape, before: [None; MAX_RANK], fill: 0, diagonal: 0, target: None }
     }
 
     pub fn run(&self, source: &Tensor) -> Result<Tensor> {
@@ -114,6 +116,7 @@ impl Remap {
         // A triangle needs its two axes innermost.
         let order = match self.mode {
             codes::REMAP_UPPER | codes::REMAP_LOWER => Order::row_major(source.rank()),
+            _ if self.target.is_some() => Order::row_major(source.rank()),
             _ => Order::like(&[source]),
         };
         let (shape, strides) = (order.arrange(&self.shape), order.arrange(source.strides()));
@@ -147,7 +150,8 @@ impl Remap {
         // An item may hold many elements.
         let fill = self.fill * (u64::MAX / (u64::MAX >> (64 - 8 * source.dtype().size())));
         with_best_items(name, source, &self.shape, |items| {
-            let target = Tensor::allocate(name, context, &shape, source.dtype())?;
+            let new = || Tensor::allocate(name, context, &shape, source.dtype());
+            let target = self.target.clone().map_or_else(new, Ok)?;
             let (count, item_bytes) = (target.len() / item_len, item_len * source.dtype().size());
             kernels::Remap {
                 items,
@@ -157,7 +161,7 @@ impl Remap {
                 mapped,
                 spilled: table.spills(),
                 source: never_empty(source, &target),
-                target: target.output(),
+                target: target.overwritten(),
                 spilled_table: table.block(),
                 count: count as u32,
                 diagonal: self.diagonal,

@@ -45,7 +45,6 @@ impl<'a> NormOptions<'a> {
     }
 
     /// Stores the result as this float type, and not as the input's.
-    #[cfg(feature = "engine")]
     pub(crate) fn output(self, dtype: DType) -> Self {
         Self { output: Some(dtype), ..self }
     }

@@ -81,6 +81,9 @@ impl Fault {
             codes::FAULT_SLICE_START => {
                 "slice_assign: a slice begins below 0 or ends past its axis".into()
             }
+            codes::FAULT_CACHE_FULL => {
+                "KvCache: the new tokens begin below 0 or end past its capacity".into()
+            }
             codes::FAULT_ROI_IMAGE => out_of_range("roi_align"),
             codes::FAULT_ROI_SAMPLES => {
                 "roi_align: a region is far larger than its image; set a sampling ratio".into()

@@ -227,6 +227,7 @@ fn feature_of(capability: Capability) -> Option<Features> {
         | CooperativeMatrixPerElementOperationsNV => Features::MATRIX_OPERATIONS,
         CooperativeMatrixTensorAddressingNV | TensorAddressingNV => Features::WORKGROUP_MATRICES,
         AtomicFloat32AddEXT => Features::ATOMIC_ADD_F32,
+        DotProduct | DotProductInput4x8BitPacked => Features::INTEGER_DOT_PRODUCT,
         Int64Atomics => Features::ATOMIC_INT_64,
         StorageImageExtendedFormats => Features::EXTENDED_IMAGE_FORMATS,
         StorageImageWriteWithoutFormat => Features::IMAGE_WRITE_WITHOUT_FORMAT,

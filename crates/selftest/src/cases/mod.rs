@@ -9,6 +9,7 @@ mod cast;
 mod concat;
 mod conv;
 mod copy;
+mod decoder;
 mod deform_conv;
 mod epilogue;
 mod expr;
@@ -18,6 +19,7 @@ mod fourier;
 mod gather;
 mod grid_sample;
 mod in_place;
+mod integer;
 mod jpeg;
 mod layout;
 mod matmul;
@@ -29,6 +31,7 @@ mod norm;
 mod pad;
 mod picks;
 mod pool;
+mod quantized;
 mod random;
 mod reduce;
 mod resize;
@@ -58,6 +61,9 @@ const FAMILIES: &[Family] = &[
     ("jpeg", jpeg::cases),
     ("epilogue", epilogue::cases),
     ("weights", weights::cases),
+    ("quantized", quantized::cases),
+    ("integer", integer::cases),
+    ("decoder", decoder::cases),
     ("matmul-into", matmul_into::cases),
     ("conv", conv::cases),
     ("conv-into", conv::into::cases),

@@ -3,8 +3,8 @@
 use super::{Config, Fusion, NAME, PackedWeights, Packing, aligned_rows, with_none};
 use crate::ops::epilogue::Epilogue;
 use crate::ops::tuning::{Name, run_best};
-use crate::tensor::{DType, Tensor};
-use crate::{Error, Result};
+use crate::tensor::Tensor;
+use crate::{LinearOptions, Result};
 
 impl Tensor {
     /// `activation(gate) · value`, where the columns of `self · weights + bias` are a gate and its
@@ -17,6 +17,10 @@ impl Tensor {
         let dtype = epilogue.output_type(self.dtype());
         let apart =
             || self.matmul_weights(weights, epilogue.only_addends())?.gated(epilogue, dtype);
+        if weights.blocks().is_some() {
+            return self
+                .gated_pairs(weights, LinearOptions::new().epilogue(epilogue).output(dtype));
+        }
         let Packing::Fragments(layouts) = &weights.packing else { return apart() };
         let (context, [k, n]) = (self.context(), weights.shape);
         let (m, mut result) = weights.check(self)?;
@@ -34,15 +38,5 @@ impl Tensor {
         };
         let configs = || with_none(Config::candidates(context, layouts, k));
         run_best(context, problem, Some(Config::choose(context, layouts, [m, n, k])), configs, run)
-    }
-
-    /// The same gate for `f32` sums that are there already, stored as `dtype`.
-    pub(crate) fn gated(&self, epilogue: Epilogue, dtype: DType) -> Result<Tensor> {
-        let Some(&columns) = self.shape().last().filter(|&&columns| columns % 2 == 0) else {
-            return Err(Error::invalid(NAME, format!("{self:?} has no columns in pairs")));
-        };
-        let [gate, value] =
-            [0, 1].map(|first| self.stepped(self.rank() - 1, columns.min(first)..columns, 2));
-        (epilogue.activated(gate.expr()) * value).cast(dtype).eval()
     }
 }

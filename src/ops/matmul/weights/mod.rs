@@ -1,5 +1,5 @@
 //! GEMM with weights that are packed once and used many times: in the device's fragment layout if
-//! that is known, and otherwise in blocks.
+//! that is known, and otherwise in blocks. Quantised weights have kernels of their own.
 
 mod blocked;
 mod config;
@@ -7,6 +7,7 @@ pub(super) mod fragment_layout;
 #[cfg(feature = "engine")]
 mod gated;
 mod layer_norm;
+mod quantized;
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,8 +20,9 @@ use crate::ops::epilogue::{Epilogue, Finish};
 use crate::ops::gemm::{
     MATRIX_UNIT_SPEEDUP, MAX_K_PER_SPLIT, Plan, Sizes, check_result_target, may_write_directly,
 };
+use crate::ops::quantized::Quantized;
 use crate::ops::tuning::{Name, run_best};
-use crate::ops::{check_alike, check_float, local_size, type_code};
+use crate::ops::{check_float, local_size, type_code};
 use crate::runtime::{Arg, Context, Grid, WORK_PER_BYTE, kernels};
 use crate::tensor::{DType, Dims, MAX_ELEMENTS, Tensor};
 use crate::{DeviceValue, Error, MatrixShape, Result};
@@ -57,6 +59,7 @@ enum Packing {
     Fragments(Arc<FragmentLayouts>),
     /// In blocks of this fragment's K and N.
     Blocked(MatrixShape),
+    Quantized(Quantized),
 }
 
 /// What the kernel does after its epilogue.
@@ -125,17 +128,12 @@ fn with_none<T>(all: impl IntoIterator<Item = T>) -> Vec<Option<T>> {
 impl PackedWeights {
     /// Packs a matrix of floats, `[K, N]`. Pass a linear layer's weight as `&weight.t()?`.
     pub fn new(matrix: &Tensor) -> Result<Self> {
-        check_float(NAME, matrix)?;
-        let &[k, n] = matrix.shape() else {
-            let reason = format!("the weights have to be a matrix, and are {:?}", matrix.shape());
-            return Err(Error::invalid(NAME, reason));
-        };
-        let shape = [k, n];
+        let shape = Self::check_matrix(matrix)?;
         let packing = Packing::choose(matrix.context(), matrix.dtype(), shape)?;
         let stored = match &packing {
-            Packing::Plain => matrix.duplicate(),
             Packing::Fragments(layouts) => pack(matrix, layouts),
             Packing::Blocked(fragment) => blocked::pack(matrix, *fragment),
+            _ => matrix.duplicate(),
         }?;
         Ok(Self { stored, packing, shape })
     }
@@ -145,9 +143,9 @@ impl PackedWeights {
         &self.shape
     }
 
-    /// The matrix's type.
+    /// The matrix's type. That of quantised weights is `f32`.
     pub fn dtype(&self) -> DType {
-        self.stored.dtype()
+        self.blocks().map_or(self.stored.dtype(), Quantized::dtype)
     }
 
     /// A new tensor with the matrix.
@@ -155,6 +153,10 @@ impl PackedWeights {
         let layouts = match &self.packing {
             Packing::Plain => return self.stored.duplicate(),
             Packing::Blocked(_) => return blocked::unpack(&self.stored, self.shape),
+            Packing::Quantized(blocks) => {
+                let lines = blocks.dequantize(self.dtype())?;
+                return if blocks.is_transposed { Ok(lines) } else { lines.t() };
+            }
             Packing::Fragments(layouts) => layouts,
         };
         let ([k, n], block_k, panel_n) = (self.shape, layouts.block_k(), layouts.panel_n());
@@ -167,17 +169,22 @@ impl PackedWeights {
 
     /// M, and the shape of `input` times these weights.
     fn check(&self, input: &Tensor) -> Result<(usize, Dims)> {
-        if input.dtype() != self.dtype() {
+        if input.dtype() != self.dtype() && self.blocks().is_none() {
             let reason = format!("types differ: {input:?} and {self:?}; cast one first");
             return Err(Error::invalid(NAME, reason));
         }
-        check_alike(NAME, input, &self.stored)?;
+        self.result_of(input)
+    }
+
+    /// The same for an input of any float type.
+    pub(in crate::ops) fn result_of(&self, input: &Tensor) -> Result<(usize, Dims)> {
+        check_float(NAME, input).and(input.context().check_same(self.stored.context(), NAME))?;
         let [k, n] = self.shape;
         let Some(leading) = input.shape().strip_suffix(&[k]) else {
             let reason = format!("inner sizes differ: {:?} × {:?}", input.shape(), self.shape);
             return Err(Error::invalid(NAME, reason));
         };
-        Ok((input.len() / k, leading.iter().copied().chain([n]).collect()))
+        Ok((leading.iter().product(), leading.iter().copied().chain([n]).collect()))
     }
 
     fn launch(
@@ -276,7 +283,7 @@ impl Tensor {
     /// [`matmul_into`](Self::matmul_into) for a right side that has been packed.
     ///
     /// To be written directly, `target` has to be contiguous and start on a multiple of four
-    /// elements, as any range of a matrix's rows does.
+    /// elements, as any range of a matrix's rows does, and the weights must not be quantised.
     pub fn matmul_weights_into(
         &self,
         weights: &PackedWeights,
@@ -299,11 +306,15 @@ impl Tensor {
         let (m, result) = weights.check(self)?;
         if let Some(target) = given {
             check_result_target("matmul_weights_into", (self, &epilogue), &result, target)?;
-            let takes_vectors = target.is_contiguous() && target.is_aligned(4);
+            let takes_vectors =
+                target.is_contiguous() && target.is_aligned(4) && weights.blocks().is_none();
             if !(takes_vectors && may_write_directly(target, &[self], &epilogue)) {
                 target.copy_from(&self.matmul_weights(weights, epilogue)?)?;
                 return Ok(target.clone());
             }
+        }
+        if let Some(blocks) = weights.blocks() {
+            return blocks.multiply(&self.reshape([m, k])?, epilogue, &result);
         }
         let start = || {
             let dtype = epilogue.output_type(self.dtype());
@@ -327,7 +338,7 @@ impl Tensor {
         let plain = || self.multiply(&weights.to_tensor()?, epilogue, given);
         let problem = || Name::new(NAME).with("dtype", self.dtype()).with_list("mnk", [m, n, k]);
         match &weights.packing {
-            Packing::Plain => plain(),
+            Packing::Plain | Packing::Quantized(_) => plain(),
             Packing::Fragments(layouts) => {
                 let run = |config: Option<Config>| {
                     let Some(config) = config else { return plain() };

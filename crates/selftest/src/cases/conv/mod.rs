@@ -2,7 +2,7 @@
 
 mod depthwise;
 pub mod into;
-mod problem;
+pub mod problem;
 mod refusals;
 
 use problem::{Conv, Method, conv};
