@@ -81,6 +81,9 @@ impl Call<'_> {
     /// The matmul of `a` by the second input, which may be `transposed`.
     pub fn matmul(&self, a: &Tensor, transposed: bool, epilogue: Epilogue) -> Result<Tensor> {
         match self.value(1)? {
+            Value::Packed(stored, weights) if stored.transposed != transposed => {
+                a.matmul_weights(&weights.t()?, epilogue)
+            }
             Value::Packed(_, weights) => a.matmul_weights(weights, epilogue),
             _ if transposed => a.matmul_with(&self.tensor(1)?.t()?, epilogue),
             _ => a.matmul_with(&self.tensor(1)?, epilogue),

@@ -18,14 +18,15 @@ pub(super) struct Captured {
 }
 
 impl Captured {
-    /// Captures `record`, which gets stand-ins for the `inputs`. Its results become the `dtypes`.
+    /// Captures `record`, which gets stand-ins for the `inputs`. Its results get the types that
+    /// `dtype` gives for their places.
     ///
     /// A replay copies inputs of fewer elements than `rebound_from`. It records anew each reader of the others.
     pub fn new(
         context: &Context,
         inputs: &[Value],
         rebound_from: usize,
-        dtypes: impl Iterator<Item = DType>,
+        dtype: impl Fn(usize, &Tensor) -> DType,
         record: impl FnOnce(Vec<Value>) -> Result<Vec<Tensor>>,
     ) -> Result<Self> {
         let blank = |input: &Value| Tensor::empty(context, input.shape(), input.dtype());
@@ -37,7 +38,8 @@ impl Captured {
         let (graph, outputs) = Graph::capture(context, || {
             let (results, mut taken) = (record(stand_ins)?, HashSet::new());
             // An output can be rebound if it is a tensor of its own, laid out as the caller's is.
-            let rebindable = |(result, dtype): (Tensor, DType)| {
+            let rebindable = |(place, result): (usize, Tensor)| {
+                let dtype = dtype(place, &result);
                 let is_own = Capture::of(context).is_some_and(|c| c.has_allocated(result.span()))
                     && result.is_contiguous()
                     && result.dtype() == dtype
@@ -48,7 +50,7 @@ impl Captured {
                 let copy = Tensor::empty(context, result.shape(), dtype)?;
                 deliver(&result, &copy).map(|()| copy)
             };
-            results.into_iter().zip(dtypes).map(rebindable).collect::<Result<Vec<_>>>()
+            results.into_iter().enumerate().map(rebindable).collect::<Result<Vec<_>>>()
         })?;
         ports.extend(outputs);
         let (copied, used): (Vec<_>, Vec<_>) = (0..ports.len())
@@ -68,6 +70,12 @@ impl Captured {
     /// Tensors with the outputs' shapes, and no contents.
     pub fn outputs(&self) -> &[Tensor] {
         &self.ports[self.input_count..]
+    }
+
+    /// New tensors for a replay to write.
+    pub fn blank_outputs(&self) -> Result<Vec<Tensor>> {
+        let blank = |like: &Tensor| Tensor::empty(like.context(), like.shape(), like.dtype());
+        self.outputs().iter().map(blank).collect()
     }
 
     pub fn replay(&self, inputs: &[Value], outputs: &[Tensor]) -> Result<()> {

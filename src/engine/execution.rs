@@ -6,17 +6,16 @@ use std::sync::Arc;
 use super::captured::Captured;
 use super::executor::{Generators, Run};
 use super::inputs::{Given, Inputs};
-use super::replays::{Replays, Seen};
+use super::padding::Halted;
+use super::replays::Replays;
 use super::request::Request;
 use super::value::Value;
 use super::{Engine, Outputs, Port};
 use crate::runtime::{Capture, with_budget};
-use crate::{Error, Result, Stream, Tensor};
+use crate::{Result, Stream, Tensor};
 
 const NAME: &str = "enqueue";
 const DEFAULT_GRAPHS: usize = 8;
-/// A capture costs several eager runs. So shapes push another graph out only after so many of their own.
-const EVICTING_RUNS: u32 = 4;
 
 /// Runs an [`Engine`], which it may borrow (`&Engine`), own (`Engine`) or share (`Arc<Engine>`).
 ///
@@ -133,28 +132,30 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
     }
 
     fn run_or_replay(&self, request: &Request, targets: &[Option<&Tensor>]) -> Result<Outputs> {
-        let signature = request.signature();
-        let seen = match self.replays.take(&signature) {
-            None => Seen::Times(1),
-            Some(Seen::Times(times))
-                if times >= EVICTING_RUNS || self.replays.graphs() < self.max_graphs =>
-            {
-                self.capture(request)
-            }
-            Some(Seen::Times(times)) => Seen::Times(times + 1),
-            Some(seen) => seen,
+        let engine = self.engine();
+        let run = |captured: Option<&Captured>| {
+            let Some(captured) = captured else { return self.run_padded(request, targets) };
+            let outputs = Outputs::prepare(&engine.outputs, captured.outputs(), targets)?;
+            captured.replay(&request.inputs, outputs.tensors()).map(|()| outputs)
         };
-        let Seen::Captured(captured) = &seen else {
-            let outputs = self.run_eagerly(request, targets)?;
-            self.replays.put(signature, seen, self.max_graphs);
-            return Ok(outputs);
+        self.replays.shapes.run(request.signature(), self.max_graphs, || self.capture(request), run)
+    }
+
+    /// Runs shapes that have no graph of their own.
+    fn run_padded(&self, request: &Request, targets: &[Option<&Tensor>]) -> Result<Outputs> {
+        let engine = self.engine();
+        let Some(layers) = &engine.padded_layers else { return self.run_eagerly(request, targets) };
+        let run = || {
+            let halted = Halted::start(engine, layers, request, &self.generators)?;
+            let Some(signature) = halted.signature() else { return halted.finish(None) };
+            self.replays.padded.run(
+                signature,
+                self.max_graphs,
+                || halted.capture(),
+                |graph| halted.finish(graph),
+            )
         };
-        let outputs = Outputs::prepare(&self.engine().outputs, captured.outputs(), targets)
-            .and_then(|outputs| {
-                captured.replay(&request.inputs, outputs.tensors()).map(|()| outputs)
-            });
-        self.replays.put(signature, seen, self.max_graphs);
-        outputs
+        Outputs::of_results(engine, request, self.within_limit(run)?, targets)
     }
 
     /// The shapes that the outputs will have for inputs of these shapes, in the model's order.
@@ -187,22 +188,12 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
         engine.replays.making_room(&self.replays, || with_budget(&engine.budget, &work))
     }
 
-    fn capture(&self, request: &Request) -> Seen {
+    fn capture(&self, request: &Request) -> Result<Captured> {
         let engine = self.engine();
         let record =
             |inputs| engine.run_eagerly(&Request { inputs, caches: Vec::new() }, &self.generators);
-        let dtypes = || engine.outputs().iter().map(Port::dtype);
-        match self
-            .within_limit(|| Captured::new(&engine.context, &request.inputs, 0, dtypes(), record))
-        {
-            Ok(captured) => Seen::Captured(Box::new(captured)),
-            // The driver may do better next time.
-            Err(Error::Shader { .. }) => Seen::Times(1),
-            Err(error) => {
-                log::debug!("the model is not captured: {error}");
-                Seen::Uncapturable
-            }
-        }
+        let dtype = |output: usize, _: &Tensor| engine.outputs()[output].dtype;
+        self.within_limit(|| Captured::new(&engine.context, &request.inputs, 0, dtype, record))
     }
 
     fn run_eagerly(&self, request: &Request, targets: &[Option<&Tensor>]) -> Result<Outputs> {

@@ -12,10 +12,11 @@ use super::array::Array;
 use super::call::{Call, Outputs, one};
 use super::delayed::Delayed;
 use super::model::{Graph, Node, ValueId, ValueInfo};
+use super::ops::blame;
 use super::ops::image::Rooms;
 use super::request::Request;
 use super::steps::Filled;
-use super::value::Value;
+use super::value::{Stored, Value};
 use crate::ops::MaskExtents;
 use crate::runtime::{Capture, checking_overflow};
 use crate::tensor::{DType, Dims};
@@ -47,6 +48,8 @@ pub(crate) struct Run<'a> {
     pub mask_extents: MaskExtents,
     /// While the layers of a decoder's step are captured.
     pub filled: Option<&'a Filled>,
+    /// While padded layers are captured: the tokens without the padding.
+    pub unpadded_length: Option<&'a Tensor>,
     pub(super) rooms: Rooms,
     generators: &'a Generators,
     observer: Option<Observer<'a>>,
@@ -66,6 +69,7 @@ impl<'a> Run<'a> {
             delayed: Delayed::default(),
             mask_extents: MaskExtents::default(),
             filled: None,
+            unpadded_length: None,
             rooms: Rooms::default(),
             generators,
             observer: None,
@@ -125,6 +129,9 @@ impl<'a> Run<'a> {
     fn get_as(&self, id: ValueId, dtype: Option<DType>, fused: bool) -> Result<Value> {
         let value = self.get(id)?;
         let Some(dtype) = dtype.filter(|&dtype| dtype != value.dtype()) else { return Ok(value) };
+        if let Value::Packed(stored @ Stored { dequantised: Some(_), .. }, weights) = value {
+            return Ok(Value::Packed(Stored { dequantised: Some(dtype), ..stored }, weights));
+        }
         if let Some(array) = value.known().filter(|array| array.len() <= MAX_HOST_ELEMENTS) {
             let converted = array.converted(dtype);
             // An overflow is left to the device, which reports it.
@@ -274,16 +281,4 @@ impl<'a> Run<'a> {
         };
         compute().map_err(|error| blame(node, error))
     }
-}
-
-/// Puts the node's name before an error of the operator library.
-fn blame(node: &Node, mut error: Error) -> Error {
-    if let Error::InvalidArgument { operation, reason } | Error::Unsupported { operation, reason } =
-        &mut error
-        && *operation != node.title()
-    {
-        *reason = format!("{operation}: {reason}");
-        *operation = node.title();
-    }
-    error
 }

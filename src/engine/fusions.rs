@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 
 use super::model::Node;
 use super::ops::fused::{
-    ACTIVATION, ATTENTION, BIAS, CONV, GATED, GROUP, MATMUL, MATMUL_NORM, RESIDUAL, SIBLINGS,
+    ACTIVATION, ATTENTION, BIAS, CONV, GATED, GROUP, INTEGER_MATMUL, MATMUL, MATMUL_NORM, RESIDUAL,
+    SIBLINGS,
 };
-use super::{Engine, waits};
+use super::{Engine, packing, waits};
 
 impl Engine {
     /// How many nodes there are of each kind after the passes, those of subgraphs too. A kind is an
     /// operator with what has been fused into it, such as `vkiln.MatMul + bias + gelu`.
     pub fn operators(&self) -> BTreeMap<String, usize> {
         let mut counts = BTreeMap::new();
-        self.model.graph.for_each_node(&mut |node| *counts.entry(kind(node)).or_default() += 1);
+        let mut count = |node| *counts.entry(kind(node)).or_default() += 1;
+        self.model.graph.for_each_node(&mut count);
+        packing::hoisted(&self.model).for_each(count);
         counts
     }
 
@@ -26,7 +29,7 @@ impl Engine {
 
 fn kind(node: &Node) -> String {
     let (op, number) = (&*node.op, |name| node.int(name).ok().flatten());
-    let has_epilogue = [MATMUL, MATMUL_NORM, CONV].contains(&op);
+    let has_epilogue = [MATMUL, MATMUL_NORM, INTEGER_MATMUL, CONV].contains(&op);
     let part = |is_there: bool, name: &str| is_there.then(|| name.to_string());
     let parts = [
         Some(number(SIBLINGS).map_or(op.into(), |count| format!("{op} of {count} matrices"))),

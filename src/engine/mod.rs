@@ -33,6 +33,8 @@ mod inputs;
 mod model;
 mod ops;
 mod outputs;
+mod packing;
+mod padding;
 mod passes;
 mod plan;
 mod port;
@@ -93,6 +95,8 @@ pub struct Engine {
     appended: Vec<Option<usize>>,
     /// Those of a decoder, if its steps can be replayed.
     layers: Option<steps::Layers>,
+    /// Those of a transformer, if they can be replayed at padded lengths.
+    padded_layers: Option<padding::Layers>,
     dimensions: Dimensions,
     /// Whether the pipelines for other shapes have been seen to.
     is_prepared: AtomicBool,
@@ -108,10 +112,12 @@ impl Engine {
     fn new(mut model: Model, context: Context, memory_limit: Option<u64>) -> Result<Self> {
         passes::schedule(&mut model);
         passes::choose_precision(&mut model);
+        packing::hoist(&mut model);
         model.infer_shapes();
         passes::place(&mut model);
         let appended = caches::appended_inputs(&model.graph);
         let layers = steps::Layers::of(&mut model, &appended);
+        let padded_layers = padding::Layers::of(&model);
         let ports = |ids: &[ValueId], steering: &[bool]| {
             let port = |(place, &id): (usize, &ValueId)| {
                 let ValueInfo { name, dtype, shape, .. } = model[id].clone();
@@ -142,6 +148,7 @@ impl Engine {
         Ok(Self {
             appended,
             layers,
+            padded_layers,
             dimensions: Dimensions::of(&model),
             is_prepared: AtomicBool::new(false),
             model,

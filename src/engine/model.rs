@@ -44,6 +44,14 @@ pub(crate) struct ValueInfo {
     pub constant: Option<Array>,
     /// Whether a constant lies on the device as channels-last convolutions read their filters.
     pub channels_last: bool,
+    /// The `vkiln.Blocks` that makes it from constants, once an engine has taken that out of the graph.
+    pub blocks: Option<Box<Node>>,
+}
+
+impl ValueInfo {
+    pub fn is_constant(&self) -> bool {
+        self.constant.is_some() || self.blocks.is_some()
+    }
 }
 
 #[derive(Clone, Debug, Default)]

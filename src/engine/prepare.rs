@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::array::Array;
 use super::executor::Generators;
+use super::padding::Halted;
 use super::request::Request;
 use super::value::Value;
 use super::{Dim, Engine, Port, outputs};
@@ -195,6 +196,11 @@ impl Survey<'_> {
                 let results = engine.run_eagerly(&request, &Generators::default())?;
                 // Layers that cannot be captured run eagerly.
                 engine.rehearse_step(&request, &results).ok();
+                if let Some(layers) = &engine.padded_layers {
+                    let generators = Generators::default();
+                    let padded = Halted::start(engine, layers, &request, &generators)?.rehearse();
+                    padded.and_then(|results| outputs::rehearse(engine, results)).ok();
+                }
                 outputs::rehearse(engine, results)
             };
             with_budget(&self.budget, || Capture::compile_only(&engine.context, pipelines, run))

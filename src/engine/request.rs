@@ -17,8 +17,7 @@ pub(super) struct Request {
 }
 
 /// All that the commands of a run depend on.
-#[derive(PartialEq)]
-pub(super) struct Signature(Vec<(Dims, Option<Array>)>);
+pub(super) type Signature = Vec<(DType, Dims, Option<Array>)>;
 
 impl Request {
     pub fn is_cache(&self, input: usize) -> bool {
@@ -26,12 +25,10 @@ impl Request {
     }
 
     pub fn signature(&self) -> Signature {
-        Signature(
-            self.inputs
-                .iter()
-                .map(|input| (input.shape().into(), input.known().cloned()))
-                .collect(),
-        )
+        self.inputs
+            .iter()
+            .map(|input| (input.dtype(), input.shape().into(), input.known().cloned()))
+            .collect()
     }
 }
 

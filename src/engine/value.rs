@@ -11,7 +11,7 @@ pub(crate) enum Value {
     Device(Tensor),
     /// One of the model's small constants, which is in both places.
     Constant(Array, Tensor),
-    /// A constant that only matmuls read, as their right side after any `transB`.
+    /// Quantised weights, or a constant that only matmuls read, as their right side.
     Packed(Stored, PackedWeights),
     /// Element-wise steps that have not run yet.
     Pending(Expr, DType, Dims),
@@ -22,11 +22,13 @@ pub(crate) enum Value {
 pub(crate) struct Stored {
     pub shape: [usize; 2],
     pub transposed: bool,
+    /// The type that the floats of quantised weights would have.
+    pub dequantised: Option<DType>,
 }
 
 impl Stored {
     pub fn unpack(self, weights: &PackedWeights) -> Result<Tensor> {
-        let matrix = weights.to_tensor()?;
+        let matrix = weights.to_tensor()?.cast(self.dequantised.unwrap_or(weights.dtype()))?;
         if self.transposed { matrix.t() } else { Ok(matrix) }
     }
 }
@@ -52,8 +54,16 @@ impl Value {
         match self {
             Self::Host(array) => array.dtype(),
             Self::Device(tensor) | Self::Constant(_, tensor) => tensor.dtype(),
-            Self::Packed(_, weights) => weights.dtype(),
+            Self::Packed(stored, weights) => stored.dequantised.unwrap_or(weights.dtype()),
             Self::Pending(_, dtype, _) => *dtype,
+        }
+    }
+
+    /// The weights, if they are packed floats.
+    pub fn packed_floats(&self) -> Option<&PackedWeights> {
+        match self {
+            Self::Packed(Stored { dequantised: None, .. }, weights) => Some(weights),
+            _ => None,
         }
     }
 

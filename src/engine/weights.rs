@@ -3,7 +3,8 @@
 use super::Engine;
 use super::array::Array;
 use super::executor::{Generators, Run};
-use super::model::{Model, ValueInfo};
+use super::model::{Model, ValueId, ValueInfo};
+use super::packing::{self, Owners};
 use super::passes::{self, Role};
 use super::value::{Stored, Value};
 use crate::tensor::DType;
@@ -26,8 +27,13 @@ pub(super) fn size(model: &Model) -> u64 {
 /// values that nothing defines. So whatever analyses a model has to do so before this.
 pub(super) fn upload(model: &mut Model, context: &Context) -> Result<Vec<Option<Value>>> {
     let (bytes, roles) = (size(model), passes::roles(model));
-    let values = model.values.iter_mut().zip(roles);
-    let constants = values.map(|(value, role)| upload_one(value, role, context)).collect();
+    let (owners, ids) = (packing::owners(model), (0..model.values.len() as u32).map(ValueId));
+    let packed =
+        ids.map(|id| packing::pack(model, id, &owners, context)).collect::<Result<Vec<_>>>()?;
+    let values = model.values.iter_mut().zip(roles).zip(packed);
+    let constants = values
+        .map(|((value, role), packed)| Ok(packed.or(upload_one(value, role, context)?)))
+        .collect();
     if bytes >= MIN_TRIMMED_BYTES {
         // Staging blocks, and the copies from before packing, have sizes that no run asks for.
         context.trim_cache();
@@ -45,7 +51,7 @@ fn upload_one(value: &mut ValueInfo, role: Role, context: &Context) -> Result<Op
         && matches!(tensor.dtype(), DType::F16 | DType::BF16)
     {
         let matrix = if transposed { tensor.t()? } else { tensor };
-        let stored = Stored { shape: [rows, columns], transposed };
+        let stored = Stored { shape: [rows, columns], transposed, dequantised: None };
         return Ok(Some(Value::Packed(stored, PackedWeights::new(&matrix)?)));
     }
     if value.channels_last && (3..=5).contains(&tensor.rank()) {
@@ -53,6 +59,10 @@ fn upload_one(value: &mut ValueInfo, role: Role, context: &Context) -> Result<Op
     } else if role == Role::TransposedFilters && (3..=5).contains(&tensor.rank()) {
         // Their first axis is the input's channels.
         tensor = tensor.transpose(0, 1)?.channels_last()?.transpose(0, 1)?;
+    } else if role == Role::IntegerFilters && (3..=5).contains(&tensor.rank()) {
+        tensor = tensor.channels_last()?;
+    } else if role == Role::IntegerRightSide && tensor.rank() >= 2 {
+        tensor = tensor.transpose(-1, -2)?.contiguous()?.transpose(-1, -2)?;
     }
     Ok(Some(match value.constant.clone() {
         Some(array) => Value::Constant(array, tensor),
@@ -61,12 +71,14 @@ fn upload_one(value: &mut ValueInfo, role: Role, context: &Context) -> Result<Op
 }
 
 impl Engine {
-    /// The elements of the value with this number, if it is a constant. This may wait for the device.
-    pub(super) fn constant(&self, index: usize) -> Result<Option<Array>> {
-        if let Some(array) = &self.model.values[index].constant {
-            return Ok(Some(array.clone()));
+    /// The elements that a plan holds of a value, if any. This may wait for the device.
+    pub(super) fn constant(&self, id: ValueId, owners: &Owners) -> Result<Option<Array>> {
+        if self.model[id].is_constant() {
+            return Ok(self.model[id].constant.clone());
+        } else if let Some(&owner) = owners.get(&id) {
+            return self.unpacked(owner);
         }
-        let (value, generators) = (self.constants[index].as_ref(), Generators::default());
+        let (value, generators) = (self.constants[id.index()].as_ref(), Generators::default());
         value.map(|value| Run::new(&self.context, &generators).array(value)).transpose()
     }
 }

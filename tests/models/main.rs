@@ -7,6 +7,7 @@ mod common;
 mod doubles;
 mod external;
 mod fixtures;
+mod int4;
 mod mutation;
 mod onnx;
 mod plans;

@@ -72,7 +72,11 @@ fn epilogues_of_version_1_keep_their_meaning() {
 fn fused_operators_of_version_2_keep_their_meaning() {
     let x =
         Vec::from_iter((0..24).map(|i| (i * 5 % 12) as f32 / 4.0 - 1.0 + (i / 12) as f32 / 2.0));
-    let plans: [(&[u8], [f32; 8]); 3] = [
+    let plans: [(&[u8], [f32; 8]); 4] = [
+        (
+            include_bytes!("plans/v2-quantised.plan"),
+            [-1.0, 1.16, 1.12, -0.8, 0.0, -0.4, -2.44, -1.28],
+        ),
         (
             include_bytes!("plans/v2-transformer.plan"),
             [0.53434, -1.71175, -0.29162, 1.52269, -0.31901, 0.91443, -1.10942, 0.46034],

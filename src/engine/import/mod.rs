@@ -118,6 +118,7 @@ fn read(bytes: &[u8], len: usize, external: External) -> Result<Imported> {
     }
     let mut graph = importer.graph(graph, &mut Scope { opsets, ..Scope::default() })?;
     importer.lower_sequences(&mut graph)?;
+    importer.mark_widened_tables(&mut graph);
     importer.refuse_lacking_types(&graph);
     importer.lower_doubles(&mut graph);
     importer.model.graph = graph;

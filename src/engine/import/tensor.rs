@@ -17,6 +17,8 @@ use crate::tensor::DType;
 const UINT16: i64 = 4;
 const INT16: i64 = 5;
 const UINT64: i64 = 13;
+const UINT4: i64 = 21;
+const INT4: i64 = 22;
 const EXTERNAL: i64 = 1;
 
 /// A tensor in a file.
@@ -63,11 +65,13 @@ pub(super) fn dense(message: Message, external: &mut External) -> Result<Stored>
     let dtype = onnx_type(number);
     let size = match (&dtype, number) {
         (Ok(dtype), _) => dtype.size(),
+        (_, INT4 | UINT4) => 1,
         (_, INT16 | UINT16) => 2,
         (_, DOUBLE | UINT64) => 8,
         (Err(lacking), _) => return Ok(Stored::Lacking(lacking.clone())),
     };
     let (shape, len) = sizes(message, tensor::DIMS, size)?;
+    let len = if let INT4 | UINT4 = number { len.div_ceil(2) } else { len };
     let bytes = if message.int(tensor::LOCATION)? == Some(EXTERNAL) {
         external.read(message, len as u64)?.into()
     } else if let Some(raw) = message.raw(tensor::RAW, |index| external.detached(index))? {
@@ -130,6 +134,21 @@ fn convert(number: i64, shape: &[usize], bytes: &[u8]) -> Result<(Array, bool)> 
     let (twos, eights) = (bytes.as_chunks().0.iter().copied(), bytes.as_chunks().0.iter().copied());
     let ints = |dtype, items: &mut dyn Iterator<Item = i64>| Array::from_ints(dtype, shape, items);
     Ok(match number {
+        UINT4 | INT4 => {
+            let widened = |top: u8| if number == INT4 { (top as i8 >> 4) as u8 } else { top >> 4 };
+            let levels = bytes
+                .iter()
+                .flat_map(|&pair| [pair << 4, pair].map(widened))
+                .take(shape.iter().product());
+            (
+                Array::new(
+                    if number == INT4 { DType::I8 } else { DType::U8 },
+                    shape,
+                    levels.collect(),
+                )?,
+                true,
+            )
+        }
         INT16 => (ints(DType::I32, &mut twos.map(|b| i16::from_le_bytes(b).into()))?, true),
         UINT16 => (ints(DType::I32, &mut twos.map(|b| u16::from_le_bytes(b).into()))?, true),
         UINT64 if eights.clone().all(|item| i64::from_le_bytes(item) >= 0) => {

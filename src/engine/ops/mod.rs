@@ -13,13 +13,14 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub(super) use math::doubles;
+pub(super) use nn::Q_LINEAR_SCALES;
 pub(super) use tensor::note_empty_outputs;
 
 use super::call::{Call, Outputs};
 use super::model::{Model, Node};
 use super::shapes::{Rule, rules};
-use crate::Result;
 use crate::tensor::DType;
+use crate::{Error, Result};
 
 /// The oldest opset in which all operators are implemented.
 pub(crate) const FIRST_OPSET: u32 = 7;
@@ -107,4 +108,16 @@ pub(crate) fn find(name: &str) -> Option<&'static Operator> {
     static BY_NAME: LazyLock<HashMap<&str, &Operator>> =
         LazyLock::new(|| all().map(|operator| (operator.name, operator)).collect());
     BY_NAME.get(name).copied()
+}
+
+/// Puts the node's name before an error of the operator library.
+pub(crate) fn blame(node: &Node, mut error: Error) -> Error {
+    if let Error::InvalidArgument { operation, reason } | Error::Unsupported { operation, reason } =
+        &mut error
+        && *operation != node.title()
+    {
+        *reason = format!("{operation}: {reason}");
+        *operation = node.title();
+    }
+    error
 }

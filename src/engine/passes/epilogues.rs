@@ -4,7 +4,8 @@
 use super::rewrite::{Rewriter, either_order, new_node};
 use crate::engine::model::{Attribute, Node, ValueId};
 use crate::engine::ops::fused::{
-    ACTIVATION, BIAS, CONV, CONV_ATTRIBUTES, MATMUL, MATMUL_NORM, OPSET, PARAMETERS, RESIDUAL,
+    ACTIVATION, BIAS, CONV, CONV_ATTRIBUTES, INTEGER_MATMUL, MATMUL, MATMUL_NORM, OPSET,
+    PARAMETERS, RESIDUAL,
 };
 
 pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Option<Node> {
@@ -12,7 +13,7 @@ pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Option<Node> {
         return either_order(node, "Add", |gemm, addend| {
             let mut fused =
                 fusable(rewriter, gemm).filter(|fused| fused.input(RESIDUAL).is_none())?;
-            let is_bias = fused.op == MATMUL
+            let is_bias = fused.op != CONV
                 && fused.input(BIAS).is_none()
                 && rewriter.vector(addend).is_some();
             fused.inputs[if is_bias { BIAS } else { RESIDUAL }] = Some(addend);
@@ -48,7 +49,9 @@ fn with_norm(rewriter: &Rewriter, norm: &Node) -> Option<Node> {
 fn fusable(rewriter: &Rewriter, value: ValueId) -> Option<Node> {
     let node = rewriter.single_use_producer(value).filter(|_| rewriter.is_float(value))?;
     let mut fused = match (&*node.op, node.inputs.len()) {
-        (MATMUL | CONV, _) if !node.attributes.contains_key(ACTIVATION) => node.clone(),
+        (MATMUL | INTEGER_MATMUL | CONV, _) if !node.attributes.contains_key(ACTIVATION) => {
+            node.clone()
+        }
         ("MatMul", 2) => new_node(MATMUL, OPSET, &node.inputs, []),
         ("Conv", 2 | 3) => {
             let mut conv = Node { op: CONV.into(), opset: OPSET, ..node.clone() };
@@ -63,7 +66,7 @@ fn fusable(rewriter: &Rewriter, value: ValueId) -> Option<Node> {
         }
         _ => return None,
     };
-    fused.inputs.resize(RESIDUAL + 1, None);
+    fused.inputs.resize(fused.inputs.len().max(RESIDUAL + 1), None);
     Some(fused)
 }
 

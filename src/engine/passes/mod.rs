@@ -14,6 +14,7 @@ mod linear;
 mod lower;
 mod precision;
 mod prune;
+mod quantized;
 mod rewrite;
 mod rope;
 mod scales;
@@ -31,6 +32,7 @@ mod weights;
 
 pub(super) use image::place;
 pub(super) use precision::{choose_precision, keep_f32};
+pub(super) use prune::prune_graph;
 pub(super) use schedule::{reschedule, schedule};
 pub(super) use specialise::with_equal_sizes;
 pub(super) use types::{infer_types, refusals};
@@ -45,12 +47,20 @@ use crate::{Context, Result};
 pub(super) fn optimise(model: &mut Model, context: &Context) -> Result<()> {
     lower::lower(model)?;
     let spare_elements = &mut fold::allowance(model);
+    let mut dequantises = false;
+    model.graph.for_each_node(&mut |node| dequantises |= node.op == quantized::DEQUANTIZE);
+    if dequantises {
+        simplify::simplify(model, context, spare_elements, Some(quantized::DEQUANTIZE))?;
+        apply(model, &[quantized::recognise, quantized::keep_quantised]);
+    }
     tidy(model, context, spare_elements)?;
     apply(model, &[layer_norm::recognise, gelu::recognise, swish::recognise, rope::recognise]);
     tidy(model, context, spare_elements)?;
     apply(
         model,
         &[
+            quantized::fold_scales,
+            quantized::fuse_dequantisation,
             attention::recognise,
             batch_norm::fold,
             image::recognise_group_norm,
@@ -84,7 +94,7 @@ fn fuse_into_linear(rewriter: &mut Rewriter, node: &Node) -> Option<Node> {
 
 /// Brings a model into the form that the rules look for, and infers its shapes.
 fn tidy(model: &mut Model, context: &Context, spare_elements: &mut usize) -> Result<()> {
-    simplify::simplify(model, context, spare_elements)?;
+    simplify::simplify(model, context, spare_elements, None)?;
     rewrite::rewrite(model, views::merge);
-    simplify::simplify(model, context, spare_elements)
+    simplify::simplify(model, context, spare_elements, None)
 }

@@ -13,7 +13,7 @@ pub(super) fn prune(model: &mut Model) {
     }
 }
 
-pub(super) fn prune_graph(graph: &mut Graph, needed: &mut [bool]) {
+pub(crate) fn prune_graph(graph: &mut Graph, needed: &mut [bool]) {
     graph.outputs.iter().for_each(|id| needed[id.index()] = true);
     graph.nodes.reverse();
     graph.nodes.retain_mut(|node| {

@@ -13,7 +13,7 @@ use super::views::reshapes;
 use crate::engine::array::Array;
 use crate::engine::executor::{Generators, Run};
 use crate::engine::model::{Attribute, Graph, Model, Node, ValueId};
-use crate::engine::ops;
+use crate::engine::ops::{self, fused::BLOCKS};
 use crate::engine::shapes::{Fact, Site, Size, Symbol, rules};
 use crate::tensor::{DType, Dims};
 use crate::{Context, Result};
@@ -21,11 +21,13 @@ use crate::{Context, Result};
 /// Constants of up to so many elements are merged if they are equal.
 const SMALL: usize = 16;
 
-/// Folding may add `spare_elements` to the constants, and takes what it does add off those.
+/// Folding may add `spare_elements` to the constants, and takes what it does add off those. It leaves
+/// the operator that is `held` alone.
 pub(super) fn simplify(
     model: &mut Model,
     context: &Context,
     spare_elements: &mut usize,
+    held: Option<&str>,
 ) -> Result<()> {
     prune(model);
     let generators = Generators::default();
@@ -38,6 +40,7 @@ pub(super) fn simplify(
         run: Run::new(context, &generators),
         readers,
         spare_elements: *spare_elements,
+        held,
         aliases: ids.clone(),
         constants: HashMap::new(),
         scopes: Vec::new(),
@@ -65,6 +68,7 @@ struct Walk<'a> {
     /// By value: the readings that are left. A large constant goes with its last.
     readers: Vec<u32>,
     spare_elements: usize,
+    held: Option<&'a str>,
     /// By value: the one to read in its place.
     aliases: Vec<ValueId>,
     constants: HashMap<(DType, Dims, Vec<u8>), ValueId>,
@@ -85,7 +89,7 @@ impl Walk<'_> {
             node.subgraphs_mut().try_for_each(|inner| self.graph(inner))?;
             self.model.infer_node(&node);
             let is_copy = changes_nothing(&Site { node: &node, model: self.model }) == Some(true);
-            if !is_copy && self.fold(&node)? {
+            if !is_copy && node.op != BLOCKS && Some(&*node.op) != self.held && self.fold(&node)? {
                 self.release_inputs(&node);
                 continue;
             }

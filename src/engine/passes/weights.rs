@@ -1,7 +1,7 @@
 //! Chooses how the weights are stored.
 
 use crate::engine::model::Model;
-use crate::engine::ops::fused::{CONV, MATMUL, MATMUL_NORM};
+use crate::engine::ops::fused::{CONV, INTEGER_MATMUL, MATMUL, MATMUL_NORM, Q_LINEAR_GEMM};
 use crate::ops::CHANNEL_RUN;
 use crate::{Result, Tensor};
 
@@ -39,6 +39,9 @@ pub(crate) enum Role {
     },
     /// Only as the filters of transposed convolutions with one group.
     TransposedFilters,
+    /// Only as the weights of integer matmuls, or of integer convolutions.
+    IntegerRightSide,
+    IntegerFilters,
     Other,
 }
 
@@ -53,13 +56,18 @@ pub(crate) fn roles(model: &Model) -> Vec<Role> {
             ("ConvTranspose", _) if matches!(node.int("group"), Ok(None | Some(1))) => {
                 Role::TransposedFilters
             }
+            ("MatMulInteger" | "QLinearMatMul" | INTEGER_MATMUL | Q_LINEAR_GEMM, _) => {
+                Role::IntegerRightSide
+            }
+            ("ConvInteger" | "QLinearConv", _) => Role::IntegerFilters,
             _ => Role::Other,
         };
+        let weights = if node.op.contains("QLinear") { 3 } else { 1 };
         let results = node.subgraphs().flat_map(|graph| &graph.outputs);
         results.for_each(|id| roles[id.index()] = Role::Other);
         for (index, id) in node.inputs.iter().enumerate() {
             let Some(known) = id.map(|id| &mut roles[id.index()]) else { continue };
-            let agrees = index == 1 && [Role::Unread, right_side].contains(known);
+            let agrees = index == weights && [Role::Unread, right_side].contains(known);
             *known = if agrees { right_side } else { Role::Other };
         }
     });

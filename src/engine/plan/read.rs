@@ -146,6 +146,7 @@ impl Reader<'_> {
             shape: self.option(|reader| reader.axes(Self::dim))?,
             constant: self.option(Self::array)?,
             channels_last: self.flag()?,
+            blocks: None,
         })
     }
 

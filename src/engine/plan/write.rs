@@ -5,7 +5,7 @@ use std::io::{Error, Result, Write};
 use super::{ABSENT, HALVES, MAGIC, VERSION, kind};
 use crate::engine::array::{Array, swap_little_endian};
 use crate::engine::model::{Attribute, Graph, Node, ValueId, ValueInfo, onnx_type};
-use crate::engine::{Dim, Engine};
+use crate::engine::{Dim, Engine, packing};
 use crate::tensor::DType;
 
 pub(super) fn write(engine: &Engine, out: &mut dyn Write) -> Result<()> {
@@ -14,10 +14,11 @@ pub(super) fn write(engine: &Engine, out: &mut dyn Write) -> Result<()> {
     writer.put(MAGIC)?;
     writer.put(VERSION.to_le_bytes())?;
     writer.put([HALVES.iter().position(|&half| half == model.half).unwrap_or(0) as u8])?;
+    let owners = packing::owners(model);
     writer.list(model.values.iter().enumerate(), |writer, (index, value)| {
-        writer.value(value, engine.constant(index).map_err(Error::other)?)
+        writer.value(value, engine.constant(ValueId(index as u32), &owners).map_err(Error::other)?)
     })?;
-    writer.graph(&model.graph)?;
+    writer.graph(&model.graph, packing::hoisted(model).collect())?;
     writer.out.write_all(&writer.checksum.finalize().to_le_bytes())
 }
 
@@ -81,7 +82,7 @@ impl Writer<'_> {
 
     fn value(&mut self, value: &ValueInfo, constant: Option<Array>) -> Result<()> {
         // No `..`, so that a new field cannot be forgotten here.
-        let ValueInfo { name, dtype, shape, constant: _, channels_last } = value;
+        let ValueInfo { name, dtype, shape, constant: _, channels_last, blocks: _ } = value;
         self.text(name)?;
         self.option(*dtype, Self::dtype)?;
         self.option(shape.as_ref(), |writer, dims| writer.list(dims, Self::dim))?;
@@ -93,10 +94,16 @@ impl Writer<'_> {
         self.put(id.map_or(ABSENT, |id| id.0).to_le_bytes())
     }
 
-    fn graph(&mut self, Graph { inputs, outputs, nodes }: &Graph) -> Result<()> {
+    /// With the nodes in `first` before its own.
+    fn graph<'g>(
+        &mut self,
+        Graph { inputs, outputs, nodes }: &'g Graph,
+        mut first: Vec<&'g Node>,
+    ) -> Result<()> {
+        first.extend(nodes);
         self.list(inputs.iter().copied().map(Some), Self::id)?;
         self.list(outputs.iter().copied().map(Some), Self::id)?;
-        self.list(nodes, Self::node)
+        self.list(first, Self::node)
     }
 
     fn node(&mut self, node: &Node) -> Result<()> {
@@ -124,7 +131,7 @@ impl Writer<'_> {
             Attribute::Int(item) => int(self.begin(kind::INT)?, item),
             Attribute::Text(text) => self.begin(kind::TEXT)?.text(text),
             Attribute::Array(array) => self.begin(kind::ARRAY)?.array(array),
-            Attribute::Graph(graph) => self.begin(kind::GRAPH)?.graph(graph),
+            Attribute::Graph(graph) => self.begin(kind::GRAPH)?.graph(graph, Vec::new()),
             Attribute::Floats(items) => self.begin(kind::FLOATS)?.list(items, float),
             Attribute::Ints(items) => self.begin(kind::INTS)?.list(items, int),
             Attribute::Texts(texts) => {

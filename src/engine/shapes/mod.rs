@@ -19,7 +19,7 @@ pub(crate) use site::{Site, from_start};
 pub(crate) use size::{Size, Symbol, product};
 
 use super::model::{Graph, Model, Node, ValueId};
-use super::{Dim, ops};
+use super::{Dim, ops, packing};
 use crate::tensor::{DType, MAX_ELEMENTS, MAX_RANK};
 
 /// The longest list of integers whose elements are followed: two for each axis.
@@ -103,6 +103,9 @@ impl Model {
     pub fn infer_sources(&mut self, inputs: &[ValueId]) {
         self.facts.clear();
         (0..self.values.len() as u32).for_each(|id| self.infer_constant(ValueId(id)));
+        Vec::from_iter(packing::hoisted(self).cloned())
+            .iter()
+            .for_each(|node| self.infer_node(node));
         for &id in inputs {
             let size =
                 |dim: &Dim| if let Dim::Fixed(size) = *dim { size.into() } else { Size::UNKNOWN };

@@ -30,7 +30,7 @@ impl Filled {
 
     /// The error of a node that cannot work on such caches. It only ends the capture.
     pub fn misfit() -> Error {
-        Error::unsupported("a decoder's step", "a KV cache is not used where it is")
+        Error::unsupported("replaying layers", "attention cannot read its keys where they are")
     }
 }
 
@@ -126,9 +126,9 @@ impl StepGraph {
         reads: &[Value],
         buffers: Buffers,
     ) -> Result<Self> {
-        let dtypes = layers.results.iter().map(|&output| engine.outputs()[output].dtype);
+        let dtype = |place: usize, _: &Tensor| engine.outputs()[layers.results[place]].dtype;
         let record = |reads| buffers.record(both, generators, reads);
-        let captured = Captured::new(&engine.context, reads, REBOUND_FROM, dtypes, record)?;
+        let captured = Captured::new(&engine.context, reads, REBOUND_FROM, dtype, record)?;
         match buffers.caches().iter().all(|cache| captured.uses(cache)) {
             true => Ok(Self { buffers, captured }),
             false => Err(Filled::misfit()),
@@ -137,8 +137,7 @@ impl StepGraph {
 
     /// Runs the layers after `past` tokens, and returns their results.
     pub fn replay(&self, past: usize, arguments: &Arguments) -> Result<Vec<Tensor>> {
-        let blank = |like: &Tensor| Tensor::empty(like.context(), like.shape(), like.dtype());
-        let results = self.captured.outputs().iter().map(blank).collect::<Result<Vec<_>>>()?;
+        let results = self.captured.blank_outputs()?;
         self.buffers.update(past, &arguments.masks)?;
         self.captured.replay(&arguments.reads, &results).map(|()| results)
     }

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use super::graph::{Arguments, StepGraph, spans_keys};
-use crate::engine::array::Array;
 use crate::engine::ops::fused::TOKEN_AXIS;
-use crate::tensor::{DType, Dims};
+use crate::engine::request::Signature;
+use crate::tensor::Dims;
 use crate::{Error, Tensor};
 
 /// A graph that so many steps in a row have not used makes way for others.
@@ -18,7 +18,7 @@ const MAX_KEYS: usize = 32;
 
 /// All that the layers' commands depend on, but for the caches' length and memory.
 #[derive(Clone, PartialEq)]
-pub(super) struct Key(Vec<(DType, Dims, Option<Array>)>);
+pub(super) struct Key(Signature);
 
 impl Key {
     pub fn of(Arguments { reads, masks }: &Arguments, pasts: &[&Tensor]) -> Self {

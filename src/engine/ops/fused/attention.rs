@@ -41,18 +41,19 @@ pub(super) fn attention(call: &Call) -> Result<Outputs> {
     let heads = |tensor: &Tensor| tensor.shape().iter().nth_back(2).copied().unwrap_or(1);
     let broadcasts = [1, heads(&queries)].contains(&heads(&values).saturating_mul(group));
     let filled = call.run.filled.filter(|_| node.schedule.reads_caches);
+    let length = filled.map(|filled| &filled.length).or(call.run.unpadded_length);
     if keys_across.rank() >= 2 && broadcasts && [-1, queries.rank() as i64 - 1].contains(&axis) {
         let options = AttentionOptions::new().scale(scale as f32).mask(mask.as_ref());
         let (options, keys) =
             (options.nan_rows(nan_rows).extents(&call.run.mask_extents), keys_across.t()?);
-        let options = filled.map_or(options, |filled| options.device_kv_len(&filled.length));
+        let options = options.device_kv_len(length);
         let are_in_place =
             filled.is_none_or(|filled| filled.is_cache(&keys) && filled.is_cache(&values));
         if are_in_place && options.fit([&queries, &keys, &values]) {
             return one(queries.attention(&keys, &values, options)?);
         }
     }
-    if filled.is_some() {
+    if length.is_some() {
         return Err(Filled::misfit());
     }
 

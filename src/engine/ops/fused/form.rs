@@ -3,8 +3,9 @@
 //! A later release may put more into a plan. Leaving that out would give wrong results, so it is refused.
 
 use super::{
-    ACTIVATION, ADD_NORM, ATTENTION, CACHE_ATTENTION, CACHE_WRITE, CONV, GATED, GROUP, MATMUL,
-    MATMUL_NORM, NAN_GUARD, OPSET, PARAMETERS, RESIDUAL, ROTATE, SCALE, SIBLINGS, gemm,
+    ACTIVATION, ADD_NORM, ATTENTION, BLOCKS, Blocks, CACHE_ATTENTION, CACHE_WRITE, CONV, GATED,
+    GROUP, INTEGER_MATMUL, MATMUL, MATMUL_NORM, NAN_GUARD, OPSET, PARAMETERS, Q_LINEAR_GEMM,
+    RESIDUAL, ROTATE, SCALE, SIBLINGS, gemm,
 };
 use crate::Result;
 use crate::engine::model::{KEEP_F32, Model, Node};
@@ -17,6 +18,9 @@ pub(crate) const CONV_ATTRIBUTES: [&str; 6] =
 pub(super) fn check(node: &Node, _: &Model) -> Result<()> {
     let (needed, most, own): (&[usize], usize, &[&str]) = match &*node.op {
         ATTENTION => (&[0, 1, 2], 6, &["scale", "axis", "flattens", NAN_GUARD, GROUP]),
+        BLOCKS => (&[0, 1], 3, &Blocks::ATTRIBUTES),
+        INTEGER_MATMUL => (&[0, 1, gemm::SUMS_SCALE], gemm::SUMS_SCALE + 2, &[]),
+        Q_LINEAR_GEMM => (&[0, 1, 2, 3, 4, 5, 6, 7], 9, &[]),
         ROTATE => (&[0, 1, 2], 3, &["rotary_dim", "interleaved"]),
         ADD_NORM => (&[0, 1, RESIDUAL], RESIDUAL + 1, &["epsilon", "rms"]),
         MATMUL if node.flag(GATED, false)? => (&[0, 1], RESIDUAL + 1, &["transB", GATED]),
@@ -27,7 +31,7 @@ pub(super) fn check(node: &Node, _: &Model) -> Result<()> {
         _ => (&[0, 1], RESIDUAL + 1, &["transB", SIBLINGS]),
     };
     let epilogue: &[&str] = match &*node.op {
-        MATMUL | MATMUL_NORM => &[ACTIVATION, PARAMETERS],
+        MATMUL | MATMUL_NORM | INTEGER_MATMUL => &[ACTIVATION, PARAMETERS],
         CONV => &[ACTIVATION, PARAMETERS, LATE_RESIDUAL],
         _ => &[],
     };

@@ -3,11 +3,14 @@
 use super::{ACTIVATION, BIAS, GATED, PARAMETERS, RESIDUAL, SCALE};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
-use crate::engine::ops::nn::{norm_options, trailing_norm};
-use crate::engine::value::Value;
+use crate::engine::ops::nn::{self, is_by_column, norm_options, trailing_norm};
 use crate::tensor::DType::{self, F32};
 use crate::tensor::{Dims, broadcast_shapes};
-use crate::{Activation, Epilogue, PackedWeights, Result, Tensor};
+use crate::{Activation, Epilogue, IntegerOptions, PackedWeights, Result, Tensor};
+
+/// The inputs of an integer matmul: each operand with its zero point, and the first of its two scales.
+const OPERANDS: [[usize; 2]; 2] = [[0, 4], [1, 5]];
+pub(super) const SUMS_SCALE: usize = 6;
 
 pub(in crate::engine::ops) fn activation(node: &Node) -> Result<Option<Activation>> {
     let Some(name) = node.text(ACTIVATION)? else { return Ok(None) };
@@ -84,12 +87,29 @@ pub(super) fn matmul(call: &Call) -> Result<Outputs> {
     if !call.node.flag(GATED, false)? {
         return one(fused_matmul(call, &a, output)?);
     }
-    one(with_epilogue(call, output, |epilogue| match call.value(1)? {
-        Value::Packed(_, weights) => a.matmul_weights_gated(weights, epilogue),
+    one(with_epilogue(call, output, |epilogue| match call.value(1)?.packed_floats() {
+        Some(weights) => a.matmul_weights_gated(weights, epilogue),
         _ => call
             .matmul(&a, call.node.flag("transB", false)?, epilogue.only_addends())?
             .gated(epilogue, output),
     })?)
+}
+
+pub(super) fn integer_matmul(call: &Call) -> Result<Outputs> {
+    let (scale, other) = (call.tensor(SUMS_SCALE)?, call.optional(SUMS_SCALE + 1)?);
+    let weights = call.shape(1)?;
+    if has_plain_addends(call)?
+        && is_by_column(scale.shape(), weights)
+        && other.as_ref().is_none_or(|other| matches!(other.shape(), [] | [1]))
+    {
+        let options = IntegerOptions::new().input_scale(other.as_ref());
+        return one(with_epilogue(call, F32, |end| {
+            nn::integer_matmul(call, OPERANDS, options.dequantize(&scale, end))
+        })?);
+    }
+    let sums = nn::integer_matmul(call, OPERANDS, IntegerOptions::new())?;
+    let factor = other.map_or(scale.expr(), |other| scale.expr() * other);
+    one(apart(call, &(sums.expr().cast(F32) * factor).eval()?, &[BIAS, RESIDUAL], F32)?)
 }
 
 pub(super) fn matmul_norm(call: &Call) -> Result<Outputs> {
@@ -98,7 +118,7 @@ pub(super) fn matmul_norm(call: &Call) -> Result<Outputs> {
     let is_row = |factor: &Tensor, weights: &PackedWeights| {
         factor.shape() == &weights.shape()[1..] && factor.dtype() == scale.dtype()
     };
-    if let Value::Packed(_, weights) = call.value(1)?
+    if let Some(weights) = call.value(1)?.packed_floats()
         && has_plain_addends(call)?
         && shift.iter().chain([&scale]).all(|factor| is_row(factor, weights))
     {

@@ -5,18 +5,21 @@
 
 mod add_norm;
 mod attention;
+mod blocks;
 mod cache;
 mod form;
 mod gemm;
 mod rotate;
 mod shapes;
 
+pub(crate) use blocks::Blocks;
 pub(crate) use form::CONV_ATTRIBUTES;
 pub(super) use form::check_form;
 pub(super) use gemm::activation;
 pub(super) use rotate::rotated;
 
-use super::Operator;
+use super::{Operator, Type};
+use crate::DType;
 use crate::engine::shapes::rules;
 
 pub(crate) const OPSET: u32 = 1;
@@ -58,6 +61,12 @@ pub(crate) const ROTATE: &str = "vkiln.Rotate";
 /// A layer norm, or with `rms` an RMS norm, of the last axis of X + residual. The inputs are X, a scale,
 /// an optional shift and the residual.
 pub(crate) const ADD_NORM: &str = "vkiln.AddNormalization";
+/// The matrix `scales · (levels − zero points)`, of those inputs as [`crate::AffineBlocks`] has them.
+pub(crate) const BLOCKS: &str = "vkiln.Blocks";
+/// `MATMUL` of 8-bit integers in `f32`. Then come their zero points, and two scales for the sums.
+pub(crate) const INTEGER_MATMUL: &str = "vkiln.IntegerMatMul";
+/// `QLinearMatMul` with a bias, as `QLinearConv` has.
+pub(crate) const Q_LINEAR_GEMM: &str = "vkiln.QLinearGemm";
 
 pub(super) const TABLES: &[&[Operator]] = &[&[
     Operator::new(MATMUL, gemm::matmul).shapes(shapes::matmul).limited("", form::check),
@@ -74,4 +83,16 @@ pub(super) const TABLES: &[&[Operator]] = &[&[
         .limited("", form::check),
     Operator::new(ROTATE, rotate::rotate).shapes(shapes::rotate).limited("", form::check),
     Operator::new(ADD_NORM, add_norm::add_norm).shapes(shapes::add_norm).limited("", form::check),
+    Operator::new(BLOCKS, blocks::run)
+        .shapes(blocks::shape)
+        .types(&[Type::Input(1)])
+        .limited("", form::check),
+    Operator::new(INTEGER_MATMUL, gemm::integer_matmul)
+        .shapes(shapes::integer_matmul)
+        .types(&[Type::Is(DType::F32)])
+        .limited("", form::check),
+    Operator::new(Q_LINEAR_GEMM, super::nn::q_linear_matmul)
+        .shapes(rules::matmul)
+        .types(&[Type::Input(7)])
+        .limited("", form::check),
 ]];

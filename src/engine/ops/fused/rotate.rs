@@ -18,15 +18,11 @@ pub(in crate::engine::ops) fn rotated(
     input: &Tensor,
     angles: Angles,
 ) -> Result<Tensor> {
-    let (shape, dtype) = (angles.result_shape(input.shape())?, call.result_type()?);
     if !input.dtype().is_float() {
         return Err(call.node.invalid(format!("it takes floats, and got {input:?}")));
     }
-    // Attention keeps its queries' order, so that its heads are then joined without a copy.
-    let order = if input.strides()[1] < input.strides()[2] { [0, 2, 1, 3] } else { [0, 1, 2, 3] };
-    let target =
-        Tensor::empty(input.context(), order.map(|axis| shape[axis]), dtype)?.with_axes(&order);
-    let (source, angles) = (input.broadcast_to(shape)?, Some(angles));
+    let target = angles.allocate_result(input, call.result_type()?)?;
+    let (source, angles) = (input.broadcast_to(target.shape())?, Some(angles));
     call.run.delayed.add(RopeJob { source, angles, target: target.clone(), start: None });
     Ok(target)
 }

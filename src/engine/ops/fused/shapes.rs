@@ -1,5 +1,6 @@
 //! The shape rules of vkiln's own operators.
 
+use super::gemm::SUMS_SCALE;
 use super::{BIAS, GATED, GROUP, RESIDUAL, SCALE};
 use crate::engine::shapes::rules::{
     Facts, broadcast_shapes, convolved, multiplied, one, operand, widened,
@@ -14,6 +15,11 @@ pub(super) fn matmul(site: &Site) -> Facts {
         *columns = columns.floor_divided(&2usize.into());
     }
     one(shape)
+}
+
+pub(super) fn integer_matmul(site: &Site) -> Facts {
+    let sums = multiplied(site.shape(0)?, site.shape(1)?)?;
+    one(widened(site, sums, &[BIAS, RESIDUAL, SUMS_SCALE, SUMS_SCALE + 1])?)
 }
 
 pub(super) fn conv(site: &Site) -> Facts {

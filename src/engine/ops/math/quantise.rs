@@ -1,7 +1,5 @@
 //! Linear quantisation: for a whole tensor, along an axis, or in blocks.
 
-use smallvec::smallvec;
-
 use super::cast::{input_type, type_attribute};
 use super::step::row;
 use crate::engine::call::{Call, Outputs, one};
@@ -9,7 +7,7 @@ use crate::engine::model::{Model, Node};
 use crate::engine::ops::{Operator, Type};
 use crate::engine::shapes::rules;
 use crate::engine::value::Value;
-use crate::tensor::DType::{self, BF16, F32, I64, U8};
+use crate::tensor::DType::{self, F32, I64, U8};
 use crate::{Expr, Result, Tensor};
 
 pub(super) const TABLE: &[Operator] = &[
@@ -23,9 +21,6 @@ pub(super) const TABLE: &[Operator] = &[
         .shapes(rules::like_input)
         .types(&[Type::Rule(|node, model, _| output_type(node, model, 2))]),
 ];
-
-/// The greatest `u8`.
-const LEVELS: f64 = 255.0;
 
 /// The type that the node names, or else that of input `like`.
 fn output_type(node: &Node, model: &Model, like: usize) -> Result<DType> {
@@ -76,53 +71,10 @@ fn quantise(call: &Call) -> Result<Outputs> {
     if dtype.is_float() {
         return Err(call.node.invalid(format!("nothing is quantised to {dtype}")));
     }
-    let level = Scale::new(&parameter(call, 1)?)?.nearest_level(&call.expr(0)?.cast(F32));
+    let level = (call.expr(0)?.cast(F32) / parameter(call, 1)?.expr().cast(F32)).round();
     one(Value::pending((level + zero_point(call)?).cast(dtype))?)
 }
 
 fn quantise_dynamically(call: &Call) -> Result<Outputs> {
-    let x = call.tensor(0)?;
-    let (low, high) = match x.is_empty() {
-        true => Tensor::zeros(x.context(), [], x.dtype()).map(|zero| (zero.clone(), zero))?,
-        false => (x.min(..)?, x.max(..)?),
-    };
-    let low = low.expr().cast(F32).minimum(0);
-    let range = high.expr().cast(F32).maximum(0) - &low;
-    let range = range.eq(0).select(1, &range).eval()?.expr();
-    let estimate = Scale::new(&(&range / LEVELS).eval()?)?;
-    let step = &estimate.whole + estimate.remainder(&range, &LEVELS.into()) / LEVELS;
-    let step = step.eval()?;
-
-    let scale = Scale::new(&step)?;
-    let zero = scale.nearest_level(&-low).cast(U8).eval()?;
-    let y = scale.nearest_level(&x.expr().cast(F32)) + zero.expr().cast(F32);
-    Ok(smallvec![y.cast(U8).eval()?.into(), step.into(), zero.into()])
-}
-
-/// A divisor, split so that remainders can be had with next to no rounding.
-///
-/// A device's division may be some units in the last place out. Round numbers often lie just half
-/// way between two levels, where that would pick the other.
-struct Scale {
-    whole: Expr,
-    /// Its leading eight bits.
-    head: Expr,
-}
-
-impl Scale {
-    fn new(scale: &Tensor) -> Result<Self> {
-        let whole = scale.cast(F32)?.expr();
-        Ok(Self { head: whole.cast(BF16).cast(F32).eval()?.expr(), whole })
-    }
-
-    /// `x - times * self`, for a `times` of few bits.
-    fn remainder(&self, x: &Expr, times: &Expr) -> Expr {
-        x - times * &self.head - times * (&self.whole - &self.head)
-    }
-
-    /// `round(x / self)`, as with a correctly rounded division wherever eight bits hold the result.
-    fn nearest_level(&self, x: &Expr) -> Expr {
-        let half_way = (x / &self.whole).clamp(-2.0 * LEVELS, 2.0 * LEVELS).floor() + 0.5;
-        (self.remainder(x, &half_way) / &self.whole + half_way).round()
-    }
+    Ok(call.tensor(0)?.quantize_dynamically()?.into_iter().map(Value::from).collect())
 }

@@ -73,11 +73,26 @@ fn attend(p: &Patch, [q, k, v]: [ValueId; 3], masks: [usize; 2]) -> Result<Value
 }
 
 fn attention(p: &Patch) -> Result<Vec<ValueId>> {
+    after_projection(
+        p,
+        || Ok(p.plus(p.op("MatMul", &[p.input(0)?, p.input(1)?]), p.node.input(2))),
+        [3, 5],
+        4,
+    )
+}
+
+/// Self-attention of what `project` gives. `masks` and `past` are the numbers of inputs.
+pub(super) fn after_projection(
+    p: &Patch,
+    project: impl FnOnce() -> Result<ValueId>,
+    masks: [usize; 2],
+    past: usize,
+) -> Result<Vec<ValueId>> {
     for name in ["do_rotary", "past_present_share_buffer", "rotary_embedding_dim"] {
         p.only(name, &[0])?;
     }
     let heads = p.count("num_heads")?;
-    let qkv = p.plus(p.op("MatMul", &[p.input(0)?, p.input(1)?]), p.node.input(2));
+    let qkv = project()?;
     let [q, k, v] = match p.node.ints("qkv_hidden_sizes")? {
         None | Some([]) => p.split_evenly(qkv),
         Some(sizes @ &[q, k, v]) if q == k && [q, v].iter().all(|n| *n > 0 && n % heads == 0) => {
@@ -91,14 +106,14 @@ fn attention(p: &Patch) -> Result<Vec<ValueId>> {
     let [k, v] = [k, v].map(|x| p.split_heads(x, heads));
     // Its cache is one tensor, of the keys and then the values.
     let new = p.concat(&[k, v].map(|x| p.unsqueeze(x, &[0])), 0);
-    let (present, [k, v]) = match p.node.input(4) {
+    let (present, [k, v]) = match p.node.input(past) {
         Some(past) => {
             let present = p.concat(&[past, new], 3);
             (present, [0, 1].map(|part| p.select(present, 0, part)))
         }
         None => (new, [k, v]),
     };
-    Ok(vec![attend(p, [q, k, v], [3, 5])?, present])
+    Ok(vec![attend(p, [q, k, v], masks)?, present])
 }
 
 fn multi_head(p: &Patch) -> Result<Vec<ValueId>> {

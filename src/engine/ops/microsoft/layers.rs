@@ -145,9 +145,6 @@ fn nhwc_conv(p: &Patch) -> Result<Vec<ValueId>> {
     if !(3..=5).contains(&rank) {
         return Err(p.node.unsupported(format!("weights of {rank} axes")));
     }
-    let [mut inwards, mut outwards] = [(); 2].map(|()| Vec::from_iter(0..rank as i64));
-    inwards[1..].rotate_right(1);
-    outwards[1..].rotate_left(1);
-    let result = convolve(p, p.transpose(x, &inwards), p.transpose(weights, &inwards));
-    Ok(vec![p.transpose(result, &outwards)])
+    let result = convolve(p, p.channels_first(x, rank), p.channels_first(weights, rank));
+    Ok(vec![p.channels_back(result, rank)])
 }

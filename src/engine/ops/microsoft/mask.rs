@@ -17,7 +17,7 @@ pub(super) fn additive(p: &Patch, mask: ValueId, [batch, keys]: [ValueId; 2]) ->
         p.op("Greater", &[p.to_i64(rows), p.int(0)])
     };
     let visible = p.by_rank((mask, 1), || between_bounds(p, p.to_i64(mask), batch, keys), flags);
-    let lowest = match p.dtype(p.input(0)?) {
+    let lowest = match p.float_type()? {
         DType::F16 => half::f16::MIN.to_f32(),
         DType::BF16 => half::bf16::MIN.to_f32(),
         _ => f32::MIN,

@@ -5,18 +5,22 @@
 
 mod activations;
 mod attention;
+mod blocks;
 mod cache;
+mod dynamic;
 mod grouped;
 mod layers;
 mod mask;
 mod norms;
 mod patch;
+mod q_linear;
 mod rotary;
 mod shorthands;
 mod source;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use blocks::{GATHER_BLOCKS, WIDENED};
 use patch::Patch;
 
 use super::{Operator, Type};
@@ -27,9 +31,12 @@ use crate::tensor::DType;
 const TABLES: &[&[Lowering]] = &[
     activations::TABLE,
     attention::TABLE,
+    blocks::TABLE,
+    dynamic::TABLE,
     grouped::TABLE,
     layers::TABLE,
     norms::TABLE,
+    q_linear::TABLE,
     rotary::TABLE,
 ];
 
@@ -38,8 +45,25 @@ const TABLES: &[&[Lowering]] = &[
 enum Input {
     Floats(&'static str),
     Indices(&'static str),
+    Levels(&'static str),
+    Any(&'static str),
     /// It has to be left out.
     Refused(&'static str),
+    /// This and any number after it, of any type.
+    Rest(&'static str),
+}
+
+impl Input {
+    fn at(all: &[Self], index: usize) -> Option<&Self> {
+        all.get(index).or(all.last().filter(|last| matches!(last, Self::Rest(_))))
+    }
+
+    fn name(&self) -> &'static str {
+        use Input::{Any, Floats, Indices, Levels, Refused, Rest};
+        let (Floats(name) | Indices(name) | Levels(name) | Any(name) | Refused(name) | Rest(name)) =
+            self;
+        name
+    }
 }
 
 struct Lowering {
@@ -83,16 +107,21 @@ impl Lowering {
         }
         for (index, id) in node.inputs.iter().enumerate() {
             let Some(id) = *id else { continue };
-            let (name, wanted, fits): (_, _, fn(DType) -> bool) = match self.inputs.get(index) {
-                Some(Input::Floats(name)) => (name, "floats", DType::is_float),
-                Some(Input::Indices(name)) => {
-                    (name, "i32 or i64", |dtype| matches!(dtype, DType::I32 | DType::I64))
-                }
-                Some(Input::Refused(name)) => {
-                    return Err(node.unsupported(format!("the input {name}")));
-                }
-                None => return Err(node.unsupported(format!("input {index}"))),
-            };
+            let (name, wanted, fits): (_, _, fn(DType) -> bool) =
+                match Input::at(self.inputs, index) {
+                    Some(Input::Any(_) | Input::Rest(_)) => continue,
+                    Some(Input::Levels(name)) => {
+                        (name, "u8 or i8", |dtype| matches!(dtype, DType::U8 | DType::I8))
+                    }
+                    Some(Input::Floats(name)) => (name, "floats", DType::is_float),
+                    Some(Input::Indices(name)) => {
+                        (name, "i32 or i64", |dtype| matches!(dtype, DType::I32 | DType::I64))
+                    }
+                    Some(Input::Refused(name)) => {
+                        return Err(node.unsupported(format!("the input {name}")));
+                    }
+                    None => return Err(node.unsupported(format!("input {index}"))),
+                };
             if let Some(dtype) = model[id].dtype.filter(|&dtype| !fits(dtype)) {
                 return Err(node.invalid(format!("{name} has to be {wanted}, and is {dtype}")));
             }

@@ -79,9 +79,14 @@ impl Patch<'_> {
         self.constant(Array::from_ints(DType::I64, &[items.len()], items.iter().copied()))
     }
 
-    /// A scalar of the first input's type.
+    /// `u8` along one axis.
+    pub(super) fn bytes(&self, items: &[u8]) -> ValueId {
+        self.constant(Array::new(DType::U8, &[items.len()], items.into()))
+    }
+
+    /// A scalar of the node's type of floats.
     pub(super) fn number(&self, item: f32) -> Result<ValueId> {
-        Ok(self.constant(Array::from_floats(self.dtype(self.input(0)?), &[], [item.into()])))
+        Ok(self.constant(Array::from_floats(self.float_type()?, &[], [item.into()])))
     }
 
     /// A node in full.

@@ -63,6 +63,17 @@ impl Patch<'_> {
         self.with("Transpose", &[x], &[("perm", Ints(order.into()))])
     }
 
+    /// Moves the last of `rank` axes into second place.
+    pub(super) fn channels_first(&self, x: ValueId, rank: usize) -> ValueId {
+        let last = rank as i64 - 1;
+        self.transpose(x, &Vec::from_iter([0, last].into_iter().chain(1..last)))
+    }
+
+    /// The inverse.
+    pub(super) fn channels_back(&self, x: ValueId, rank: usize) -> ValueId {
+        self.transpose(x, &Vec::from_iter([0].into_iter().chain(2..rank as i64).chain([1])))
+    }
+
     pub(super) fn unsqueeze(&self, x: ValueId, axes: &[i64]) -> ValueId {
         self.op("Unsqueeze", &[x, self.ints(axes)])
     }

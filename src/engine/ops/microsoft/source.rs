@@ -8,8 +8,7 @@ use crate::tensor::DType;
 impl Patch<'_> {
     /// An input that has to be there.
     pub(super) fn input(&self, index: usize) -> Result<ValueId> {
-        let (Input::Floats(name) | Input::Indices(name) | Input::Refused(name)) =
-            self.inputs[index];
+        let name = Input::at(self.inputs, index).map_or("an input", Input::name);
         self.node.input(index).ok_or_else(|| self.node.invalid(format!("{name} is missing")))
     }
 
@@ -56,6 +55,19 @@ impl Patch<'_> {
     /// The type of one of the model's values. Only a model that is refused anyway has one without.
     pub(super) fn dtype(&self, id: ValueId) -> DType {
         self.model[id].dtype.unwrap_or(DType::F32)
+    }
+
+    /// The type of its first input of floats.
+    pub(super) fn float_type(&self) -> Result<DType> {
+        let first = self.inputs.iter().position(|input| matches!(input, Input::Floats(_)));
+        let given = self
+            .node
+            .inputs
+            .iter()
+            .flatten()
+            .map(|&id| self.dtype(id))
+            .find(|dtype| dtype.is_float());
+        given.map_or_else(|| Ok(self.dtype(self.input(first.unwrap_or(0))?)), Ok)
     }
 
     /// The rank of one of the model's values, if that is known.

@@ -19,6 +19,8 @@ mod windows;
 pub(in crate::engine::ops) use attention::step_by_step;
 pub(in crate::engine::ops) use einsum::parse_equation;
 pub(in crate::engine::ops) use norm::{norm_options, trailing_norm};
+pub(crate) use quantized::Q_LINEAR_SCALES;
+pub(in crate::engine::ops) use quantized::{integer_matmul, is_by_column, q_linear_matmul};
 pub(in crate::engine::ops) use windows::Windows;
 
 use super::Operator;

@@ -10,6 +10,7 @@ use crate::engine::call::{Call, Outputs, one};
 use crate::engine::ops::Operator;
 use crate::engine::ops::image::concat_in_room;
 use crate::engine::shapes::rules;
+use crate::engine::value::Value;
 use crate::tensor::Dims;
 
 pub(super) const TABLE: &[Operator] = &[
@@ -106,6 +107,11 @@ fn concat(call: &Call) -> Result<Outputs> {
 }
 
 fn gather(call: &Call) -> Result<Outputs> {
+    if let (Value::Packed(stored, weights), 0) = (call.value(0)?, arguments::axis(call, 0)?)
+        && stored.transposed
+    {
+        return one(weights.columns(&call.tensor(1)?, call.result_type()?)?);
+    }
     one(gathered(call, call.value(0)?, arguments::axis(call, 0)?, call.value(1)?)?)
 }
 

@@ -12,7 +12,7 @@ use super::flow::{Flow, inputs, outputs};
 use super::uses::{self, Use};
 use crate::engine::array::Array;
 use crate::engine::model::{Model, Node, ValueId};
-use crate::engine::ops::fused::{ATTENTION, SCALE};
+use crate::engine::ops::fused::{ATTENTION, BLOCKS, INTEGER_MATMUL, SCALE};
 use crate::tensor::DType;
 
 /// The degrees that stand for what is known to be too large or too small.
@@ -40,11 +40,21 @@ fn is_ordinary(degree: f32) -> bool {
 
 /// A constant fits `half` if nothing overflows, and its typical element is a normal number.
 fn degree_of_constant(array: &Array, half: DType) -> f32 {
+    degree_of_magnitudes(array.finite_magnitudes(), half)
+}
+
+/// The same for quantised weights, which are up to 255 steps from 0, and typically a few.
+fn degree_of_blocks(scales: &Array, half: Option<DType>) -> f32 {
+    let (peak, typical) = scales.finite_magnitudes();
+    half.map_or(0.0, |half| degree_of_magnitudes((255.0 * peak, 4.0 * typical), half))
+}
+
+fn degree_of_magnitudes(peak_and_typical: (f64, f64), half: DType) -> f32 {
     let (least, most): (f64, f64) = match half {
         DType::F16 => (half::f16::MIN_POSITIVE.into(), half::f16::MAX.into()),
         _ => (half::bf16::MIN_POSITIVE.into(), half::bf16::MAX.into()),
     };
-    match array.finite_magnitudes() {
+    match peak_and_typical {
         (peak, _) if peak > most => HUGE,
         (_, typical) if typical > 0.0 && typical < least => TINY,
         _ => 0.0,
@@ -97,7 +107,11 @@ impl Scales {
         if Use::of(node) == Use::Controls {
             return outputs(node).for_each(|id| self.inherit(id, flow));
         }
-        let degree = if node.is_kept_f32() { HUGE } else { self.degree_of(node, model) };
+        let degree = match node.input(1).and_then(|id| model[id].constant.as_ref()) {
+            _ if node.is_kept_f32() => HUGE,
+            Some(scales) if node.op == BLOCKS => degree_of_blocks(scales, model.half),
+            _ => self.degree_of(node, model, flow),
+        };
         let is_short = |id| matches!(model[id].dtype, Some(DType::F16 | DType::BF16));
         let upcast =
             !uses::normalises(node) && inputs(node).any(|(_, id)| self[id].upcast || is_short(id));
@@ -130,13 +144,16 @@ impl Scales {
         })
     }
 
-    fn degree_of(&self, node: &Node, model: &Model) -> f32 {
+    fn degree_of(&self, node: &Node, model: &Model, flow: &Flow) -> f32 {
         let of = |input| node.input(input).map_or(0.0, |id| self[id].degree);
         let floats = inputs(node).filter(|&(_, id)| model[id].dtype.is_some_and(DType::is_float));
         let greatest = floats.map(|(_, id)| self[id].degree).reduce(f32::max).unwrap_or(0.0);
         // Weights that do not fit leave a result of unknown size.
         let after_weights = |first: usize| {
-            let is_unfit = |id| model[id].constant.is_some() && !is_ordinary(self[id].degree);
+            let is_packed = |id| flow.producer(id).is_some_and(|node| node.op == BLOCKS);
+            let is_unfit = |id| {
+                (model[id].constant.is_some() || is_packed(id)) && !is_ordinary(self[id].degree)
+            };
             let mut weights = (first..first + 2).filter_map(|input| node.input(input));
             if weights.any(is_unfit) { HUGE } else { 1.0 }
         };
@@ -162,7 +179,7 @@ impl Scales {
             ("Exp" | "Sinh" | "Cosh" | "ReduceProd" | "CumProd" | "Det", _) => HUGE,
             ("Log" | "LogSoftmax" | "ReduceLogSum" | "ReduceLogSumExp", _) => 1.0,
             // Its scale is small because its integers are large.
-            ("DequantizeLinear", _) => 1.0,
+            ("DequantizeLinear" | BLOCKS | INTEGER_MATMUL, _) => 1.0,
             ("Clip" | "CastLike", _) => of(0),
             _ => greatest,
         };

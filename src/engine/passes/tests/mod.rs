@@ -1,6 +1,7 @@
 //! Each pass alone: what it leaves, and that the results stay the same.
 
 mod blocks;
+mod quantized;
 mod random;
 mod random_nodes;
 mod transformers;

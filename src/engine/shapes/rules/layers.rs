@@ -31,7 +31,7 @@ pub(crate) fn widened(site: &Site, shape: Vec<Size>, inputs: &[usize]) -> Option
 }
 
 pub(crate) fn matmul(site: &Site) -> Facts {
-    let right = if site.node.op == "QLinearMatMul" { 3 } else { 1 };
+    let right = if site.node.op.contains("QLinear") { 3 } else { 1 };
     one(multiplied(site.shape(0)?, site.shape(right)?)?)
 }
 

@@ -3,6 +3,7 @@
 
 mod attention;
 mod layers;
+mod quantized;
 mod refusals;
 
 use crate::Result;

@@ -1,0 +1,87 @@
+//! Packs the constant `vkiln.Blocks` of a model once, and gives back what a plan has to hold of them.
+
+use rustc_hash::FxHashMap;
+
+use super::array::Array;
+use super::model::{Graph, Model, Node, ValueId};
+use super::ops::fused::{BLOCKS, Blocks};
+use super::value::Value;
+use super::{Engine, ops};
+use crate::{AffineBlocks, Context, Result};
+
+/// Moves each such node into the value that it makes, which is a constant from then on.
+pub(super) fn hoist(model: &mut Model) {
+    let mut graph = std::mem::take(&mut model.graph);
+    hoist_from(&mut graph, model);
+    model.graph = graph;
+}
+
+fn hoist_from(graph: &mut Graph, model: &mut Model) {
+    for mut node in std::mem::take(&mut graph.nodes) {
+        node.subgraphs_mut().for_each(|inner| hoist_from(inner, model));
+        let is_constant = node.op == BLOCKS
+            && node.inputs.iter().flatten().all(|&id| model[id].constant.is_some());
+        match node.output(0).filter(|_| is_constant) {
+            Some(id) => model[id].blocks = Some(Box::new(node)),
+            None => graph.nodes.push(node),
+        }
+    }
+}
+
+/// The hoisted nodes, which a plan has before the graph's.
+pub(super) fn hoisted(model: &Model) -> impl Iterator<Item = &Node> {
+    model.values.iter().filter_map(|value| value.blocks.as_deref())
+}
+
+/// By value: the hoisted node that alone reads it, and as which input.
+pub(super) type Owners = FxHashMap<ValueId, (ValueId, usize)>;
+
+pub(super) fn owners(model: &Model) -> Owners {
+    let (mut owners, mut shared) = (Owners::default(), model.graph.outputs.clone());
+    for (node, made) in hoisted(model).filter_map(|node| Some((node, node.output(0)?))) {
+        for (input, id) in node.inputs.iter().enumerate() {
+            shared.extend(id.filter(|&id| owners.insert(id, (made, input)).is_some()));
+        }
+    }
+    model.graph.nodes.iter().for_each(|node| node.for_each_read(&mut |id| shared.push(id)));
+    shared.iter().for_each(|id| _ = owners.remove(id));
+    owners
+}
+
+/// The weights that `id` stands for, if it has a hoisted node. Parts that nothing else reads leave the
+/// model, so that they are held once.
+pub(super) fn pack(
+    model: &mut Model,
+    id: ValueId,
+    owners: &Owners,
+    context: &Context,
+) -> Result<Option<Value>> {
+    let Some(node) = model[id].blocks.clone() else { return Ok(None) };
+    let mut part = |input| {
+        let id = node.input(input)?;
+        let constant = &mut model[id].constant;
+        let array = if owners.contains_key(&id) { constant.take() } else { constant.clone() };
+        array.map(|array| array.upload(context))
+    };
+    let missing = || Err(node.invalid("an input is missing"));
+    let (levels, scales) = (part(0).unwrap_or_else(missing)?, part(1).unwrap_or_else(missing)?);
+    let parts = AffineBlocks { levels, scales, zero_points: part(2).transpose()? };
+    Blocks::of(&node)?.pack(&parts).map(Some).map_err(|error| ops::blame(&node, error))
+}
+
+impl Engine {
+    /// An array that does for this input of the node that made `id`. It waits for the device.
+    pub(super) fn unpacked(&self, (id, input): (ValueId, usize)) -> Result<Option<Array>> {
+        let (Some(node), Some(Value::Packed(_, weights))) =
+            (&self.model[id].blocks, &self.constants[id.index()])
+        else {
+            return Ok(None);
+        };
+        let dtype = |input| node.input(input).and_then(|id| self.model[id].dtype);
+        let Some((levels_type, dtype)) = dtype(0).zip(dtype(input)) else { return Ok(None) };
+        let AffineBlocks { levels, scales, zero_points } =
+            weights.to_affine(Blocks::of(node)?.how, levels_type)?;
+        let part = [Some(levels), Some(scales), zero_points].into_iter().nth(input).flatten();
+        part.map(|part| Array::download(&part.cast(dtype)?)).transpose()
+    }
+}
