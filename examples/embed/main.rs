@@ -7,6 +7,7 @@
 
 mod bert;
 mod check;
+#[path = "../../crates/llm/src/hub.rs"]
 mod hub;
 mod tokens;
 mod weights;
@@ -73,7 +74,9 @@ fn run(options: Options) -> Result<()> {
 
     let find = |file| match &options.model {
         Some(folder) => Ok(folder.join(file)),
-        None => hub::fetch(MODEL, file),
+        None => {
+            hub::fetch(MODEL, file, &mut |_, _| {}).context("no model; offline, use --model DIR")
+        }
     };
     let (config, tokenizer, weights) = (find(CONFIG)?, find(TOKENIZER)?, find(WEIGHTS)?);
     let unusable = |path: &Path| format!("cannot use {}", path.display());

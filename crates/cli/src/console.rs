@@ -47,9 +47,12 @@ fn write_results(text: &str) -> Result<()> {
         text.lines().for_each(note);
         return Ok(());
     }
-    std::io::stdout().write_all(text.as_bytes()).map_err(|error| match error.kind() {
-        ErrorKind::BrokenPipe => Failure::Silent,
-        _ => Failure::Failed(format!("cannot write to stdout: {error}")),
+    let mut stdout = std::io::stdout();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).map_err(|error| {
+        match error.kind() {
+            ErrorKind::BrokenPipe => Failure::Silent,
+            _ => Failure::Failed(format!("cannot write to stdout: {error}")),
+        }
     })
 }
 
@@ -61,6 +64,12 @@ pub fn print(text: impl Display) -> Result<()> {
 /// Writes results whose line breaks are the program's own, such as a table.
 pub fn print_lines(text: impl Display) -> Result<()> {
     text.to_string().split('\n').try_for_each(print)
+}
+
+/// Writes a piece of a model's text at once. Its line breaks and tabs stay.
+pub fn stream(piece: &str) -> Result<()> {
+    let shown = |c: char| if matches!(c, '\n' | '\t') { c.to_string() } else { escaped(c) };
+    write_results(&piece.chars().map(shown).collect::<String>())
 }
 
 /// Sends results to stderr from now on, so that they do not end up in a file that goes to stdout.
@@ -94,6 +103,8 @@ pub fn note_lines(text: impl Display) {
 pub fn start_logging() {
     env_logger::Builder::new()
         .filter_level(log::LevelFilter::Warn)
+        // Its warnings are about how a vocabulary was trained, which a user cannot change.
+        .filter_module("tokenizers", log::LevelFilter::Error)
         .parse_default_env()
         .format(|out, record| match record.level() {
             log::Level::Warn => writeln!(out, "warning: {}", escaped(record.args())),
@@ -104,8 +115,17 @@ pub fn start_logging() {
 
 /// A bar of `steps` that shows only on a terminal, and goes when it is dropped.
 pub fn progress(steps: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")
-        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    bar(steps, "{bar:30} {pos}/{len} {wide_msg}")
+}
+
+/// As [`progress`], for bytes whose number is set later.
+pub fn byte_progress() -> ProgressBar {
+    bar(0, "{bar:30} {bytes}/{total_bytes} {wide_msg}")
+}
+
+fn bar(steps: usize, template: &str) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear)
 }
 

@@ -12,6 +12,7 @@ mod icc;
 mod info;
 mod interrupt;
 mod jpeg;
+mod llm;
 mod npy;
 mod picture;
 mod profiling;
@@ -25,7 +26,7 @@ use vkiln::Adapter;
 
 use failure::{Failure, Result};
 
-/// Run ONNX models, neural fields and a JPEG encoder on Vulkan devices, and test and measure those.
+/// Run ONNX models, language models, neural fields and a JPEG encoder on Vulkan devices, and test and measure those.
 #[derive(Parser)]
 #[command(name = "vkiln", version, after_help = ENVIRONMENT)]
 struct Arguments {
@@ -48,7 +49,7 @@ enum Command {
     Info(info::Arguments),
     /// Check every kernel variant that the device can run against a host reference
     Selftest(selftest::Arguments),
-    /// Time the runtime and the operators
+    /// Time the runtime and the operators, or a language model
     Bench(bench::Arguments),
     /// Write a file on the device, the selftest and a short benchmark, to attach to a bug report
     Report(report::Arguments),
@@ -60,6 +61,8 @@ enum Command {
     Inspect(engine::inspect::Arguments),
     /// Run folders of ONNX test cases, and compare the results
     Check(engine::check::Arguments),
+    /// Answer a prompt with a language model, or chat with it
+    Generate(llm::generate::Arguments),
     /// Encode images as JPEG
     Jpeg(jpeg::Arguments),
     /// Fit or evaluate a neural field
@@ -101,6 +104,7 @@ fn main() -> ExitCode {
         Command::Build(arguments) => engine::build::run(&arguments, &device),
         Command::Inspect(arguments) => engine::inspect::run(&arguments, &device),
         Command::Check(arguments) => engine::check::run(&arguments, &device),
+        Command::Generate(arguments) => llm::generate::run(&arguments, &device),
         Command::Jpeg(arguments) => jpeg::run(&arguments, &device),
         Command::Field(command) => field::run(&command, &device),
     };

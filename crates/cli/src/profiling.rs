@@ -51,10 +51,25 @@ impl Options {
 
     /// Saves and prints what [`measure`](Self::measure) found. Save the command's other files first.
     pub fn report(&self, title: &str, profile: Option<Profile>) -> Result<()> {
+        self.report_beside(title, profile, false)
+    }
+
+    /// The same, but with the table on stderr if stdout `has_json`.
+    pub fn report_beside(
+        &self,
+        title: &str,
+        profile: Option<Profile>,
+        has_json: bool,
+    ) -> Result<()> {
         let Some(profile) = profile else { return Ok(()) };
         let table = self.profile.then(|| profile.to_string());
         self.save_trace(&[(title.into(), profile)])?;
-        table.map_or(Ok(()), print_lines)
+        match table {
+            Some(table) if has_json => console::note_lines(table),
+            Some(table) => print_lines(table)?,
+            None => {}
+        }
+        Ok(())
     }
 
     /// Writes the trace if one was asked for, with each titled profile as a process of its own.

@@ -11,7 +11,7 @@ mod timing;
 use serde_json::{Value, json};
 use vkiln::{AdapterKind, Context};
 
-use crate::console::{self, note_lines, print, print_lines};
+use crate::console::{self, print};
 use crate::failure::{Failure, Result};
 use crate::file::Claims;
 use crate::filter::Filter;
@@ -20,7 +20,7 @@ use cases::{Case, Measurement, Rate, Sizes};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Run only the cases whose names contain one of these comma-separated words
+    /// Run only the cases whose names contain one of these comma-separated words; or MODEL.gguf, to time that
     filter: Option<String>,
     /// Run the long list of awkward shapes in place of the usual cases
     #[arg(long)]
@@ -52,6 +52,22 @@ pub fn check_filter(filter: &Filter) -> Result<()> {
 }
 
 pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
+    if let Some(model) =
+        arguments.filter.as_deref().filter(|name| name.to_lowercase().ends_with(".gguf"))
+    {
+        if arguments.awkward || arguments.models.is_some() {
+            return Err(Failure::Usage(
+                "a GGUF file goes with neither --awkward nor --models".into(),
+            ));
+        }
+        return crate::llm::bench::run(
+            model.as_ref(),
+            arguments.json,
+            arguments.tune,
+            &arguments.profiling,
+            device,
+        );
+    }
     let filter = Filter::new(arguments.filter.as_deref());
     let mut all = if arguments.awkward { cases::awkward() } else { cases::usual() };
     let models = arguments.models.as_deref().map(models::find).transpose()?.unwrap_or_default();
@@ -77,13 +93,7 @@ pub fn run(arguments: &Arguments, device: &DeviceChoice) -> Result<()> {
     let failed = if arguments.tune { context.tune(measure) } else { measure() }?;
 
     if arguments.profiling.wanted() {
-        let profile = context.stop_profiling()?;
-        arguments.profiling.save_trace(&[(name.into(), profile.clone())])?;
-        match (arguments.profiling.profile, arguments.json) {
-            (true, true) => note_lines(&profile),
-            (true, false) => print_lines(format_args!("\n{profile}"))?,
-            (false, _) => {}
-        }
+        arguments.profiling.report_beside(name, Some(context.stop_profiling()?), arguments.json)?;
     }
     if failed.is_empty() { Ok(()) } else { Err(Failure::Failed(failed.join("; "))) }
 }

@@ -7,10 +7,13 @@ mod files;
 mod folder;
 mod info;
 mod jpeg;
+mod llm;
 #[path = "../../../../tests/models/onnx.rs"]
 mod onnx;
 mod report;
 mod run;
 mod selftest;
+#[path = "../../../llm/tests/models/tiny.rs"]
+mod tiny;
 mod tune;
 mod usage;

@@ -1,6 +1,6 @@
-//! The `embed` example's hub client, against a mock hub on the loopback address.
+//! The hub client, against a mock hub on the loopback address.
 
-#[path = "../examples/embed/hub.rs"]
+#[path = "../src/hub.rs"]
 mod hub;
 
 use std::io::{BufRead, BufReader, Write};
@@ -46,7 +46,8 @@ fn files_come_from_hf_home_and_are_downloaded_unless_offline() {
     set("HF_ENDPOINT", format!("http://{}", server.local_addr().unwrap()));
     set("NO_PROXY", "127.0.0.1");
     thread::spawn(move || server.incoming().for_each(|client| answer(client.unwrap())));
-    let error = |file| format!("{:#}", hub::fetch(MODEL, file).unwrap_err());
+    let fetch = |file| hub::fetch(MODEL, file, &mut |_, _| {});
+    let error = |file| format!("{:#}", fetch(file).unwrap_err());
 
     // A cache as Python's client leaves it.
     let cached = home.path().join("hub/models--owner--model");
@@ -57,21 +58,24 @@ fn files_come_from_hf_home_and_are_downloaded_unless_offline() {
     fs::write(snapshot.join("old.json"), "old").unwrap();
     for offline in ["1", "TRUE", "yes", "On"] {
         set("HF_HUB_OFFLINE", offline);
-        assert_eq!(hub::fetch(MODEL, "old.json").unwrap(), snapshot.join("old.json"));
+        assert_eq!(fetch("old.json").unwrap(), snapshot.join("old.json"));
         let message = error("whole.json");
         assert!(message.contains("whole.json") && message.contains("HF_HUB_OFFLINE"), "{message}");
     }
     assert_eq!(REQUESTS.load(SeqCst), 0);
 
     set("HF_HUB_OFFLINE", "0");
-    let path = hub::fetch(MODEL, "whole.json").unwrap();
+    let path = fetch("whole.json").unwrap();
     assert_eq!(path, snapshot.join("whole.json"));
     assert_eq!(fs::read_to_string(&path).unwrap(), CONTENT);
     let requests = REQUESTS.load(SeqCst);
-    assert_eq!(hub::fetch(MODEL, "whole.json").unwrap(), path);
+    assert_eq!(fetch("whole.json").unwrap(), path);
     assert_eq!(REQUESTS.load(SeqCst), requests);
 
     assert!(error("missing.json").contains("404"));
+    let requests = REQUESTS.load(SeqCst);
+    assert_eq!(fetch("missing.json").unwrap_err().kind(), std::io::ErrorKind::NotFound);
+    assert_eq!(REQUESTS.load(SeqCst), requests);
     assert!(error("cut.json").contains("cannot download"));
     assert!(!snapshot.join("cut.json").exists());
 }
