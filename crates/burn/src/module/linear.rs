@@ -14,16 +14,12 @@ fn matmul_shape(a: &VkilnTensor, b: &VkilnTensor) -> Shape {
     shape
 }
 
-pub fn matmul(
-    a: VkilnTensor,
-    b: VkilnTensor,
-    multiply: fn(&Tensor, &Tensor) -> Result<Tensor>,
-) -> VkilnTensor {
-    a.derive(matmul_shape(&a, &b), |a| multiply(a, &b.tensor()?))
+pub fn integer_matmul(a: VkilnTensor, b: VkilnTensor) -> VkilnTensor {
+    a.derive(matmul_shape(&a, &b), |a| of_integers(a, &b.tensor()?))
 }
 
 /// As sums of products, over a part of K at a time, which bounds the memory.
-pub fn of_integers(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+fn of_integers(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     const PRODUCTS_AT_ONCE: usize = 1 << 24;
     let (a, b) = (a.unsqueeze(-1)?, b.unsqueeze(-3)?);
     let k = a.shape()[a.rank() - 2];
@@ -43,7 +39,12 @@ pub fn of_integers(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 
 pub fn linear(x: VkilnTensor, weight: VkilnTensor, bias: Option<VkilnTensor>) -> VkilnTensor {
     x.derive(matmul_shape(&x, &weight), |x| {
-        x.matmul_with(&weight.tensor()?, Epilogue::new().bias(optional(&bias)?.as_ref()))
+        let bias = optional(&bias)?;
+        let epilogue = Epilogue::new().bias(bias.as_ref());
+        match weight.packed().filter(|_| weight.rank() <= x.rank()) {
+            Some(weights) => x.matmul_weights(&weights?, epilogue),
+            None => x.matmul_with(&weight.tensor()?, epilogue),
+        }
     })
 }
 

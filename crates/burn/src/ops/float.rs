@@ -133,7 +133,7 @@ impl<F: Element, I: Element> FloatTensorOps<Self> for Vkiln<F, I> {
         float_cast(x, to: FloatDType) = x.cast(to);
         float_into_int(x, to: IntDType) = x.cast(to);
 
-        float_matmul(a, b) = linear::matmul(a, b, Tensor::matmul);
+        float_matmul(a, b) = linear::linear(a, b, None);
         float_cross(a, b, dim: usize) = linear::cross(a, b, dim);
         float_grid_sample_2d(x, grid, options: GridSampleOptions) =
             sampling::grid_sample(x, grid, options);

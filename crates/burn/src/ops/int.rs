@@ -133,7 +133,7 @@ impl<F: Element, I: Element> IntTensorOps<Self> for Vkiln<F, I> {
 
         int_mean(x) = x.reduce(None, mean);
         int_mean_dim(x, dim: usize) = x.reduce(Some(dim), mean);
-        int_matmul(a, b) = linear::matmul(a, b, linear::of_integers);
+        int_matmul(a, b) = linear::integer_matmul(a, b);
         int_arange_step(range: Range<i64>, step: usize, device: &Device, dtype: IntDType) = {
             let (Range { start, end }, step) = (range, step.min(i64::MAX as usize) as i64);
             let len = end.max(start).abs_diff(start).div_ceil(step.max(1) as u64) as usize;

@@ -1,4 +1,4 @@
-//! Operations on quantised tensors. Burn does their arithmetic in floats.
+//! Operations on quantised tensors. Burn dequantises them for arithmetic, which a matmul sees through.
 
 use burn_backend::ops::QTensorOps;
 use burn_backend::quantization::{QuantScheme, QuantizationParametersPrimitive};
@@ -20,8 +20,8 @@ impl<F: Element, I: Element> QTensorOps<Self> for Vkiln<F, I> {
 
         q_reshape(x: Q, shape: Shape) -> Q = x.reshape(shape);
         q_expand(x: Q, shape: Shape) -> Q = x.rearranged(|x| x.expand(shape));
-        q_swap_dims(x: Q, a: usize, b: usize) -> Q = x.rearranged(|x| x.swap_dims(a, b));
-        q_permute(x: Q, axes: &[usize]) -> Q = x.rearranged(|x| x.permute(axes));
+        q_swap_dims(x: Q, a: usize, b: usize) -> Q = x.swap_dims(a, b);
+        q_permute(x: Q, axes: &[usize]) -> Q = x.permute(axes);
         q_flip(x: Q, axes: &[usize]) -> Q = x.rearranged(|x| x.flip(axes));
         q_slice(x: Q, slices: &[Slice]) -> Q = x.rearranged(|x| x.slice(slices));
         q_select(x: Q, dim: usize, indices) -> Q = x.rearranged(|x| x.select(dim, indices));

@@ -43,6 +43,8 @@ enum State {
     Step(fusion::Step),
     /// The sum of a tensor over axes. Burn asks for one at a time, and this collects them.
     Sum(VkilnTensor, reduce::AxisList),
+    /// The floats of packed weights, which a matmul does without.
+    Dequantized(Box<VkilnQuantized>),
 }
 
 impl VkilnTensor {
@@ -118,6 +120,7 @@ impl VkilnTensor {
             }
             State::Step(step) => step.evaluate(&node.shape),
             State::Sum(terms, axes) => reduce::sum(&terms.tensor()?, &axes),
+            State::Dequantized(source) => source.floats(node.dtype).tensor(),
         };
         let value = compute(std::mem::replace(&mut *state, State::Done(Err(Error::Abandoned))));
         *state = State::Done(value.clone());

@@ -32,7 +32,7 @@ cases! { @plain i;
     rearranged: schemes().map(|scheme| {
         let q = || i.floats([4, 8]).quantize_dynamic(&scheme);
         [
-            q().reshape([8, 4]), q().swap_dims(0, 1), q().permute([1, 0]), q().flip([1]),
+            q().reshape([8, 4]), q().flip([1]),
             q().slice(s![1..2]).expand([3, 8]), q().select(0, i.ints([5], 0..4)),
             q().gather(1, i.ints([4, 4], 0..8)),
         ].map(Tensor::dequantize)
@@ -54,4 +54,81 @@ fn a_part_that_is_no_whole_blocks_gets_one_scale() {
     let x = Inputs::<Vkiln>::new().floats([3, 4]);
     let part = x.clone().quantize_dynamic(&schemes()[2]).slice(s![.., ..1]).dequantize();
     assert_alike(&[part.into_data()], &[x.slice(s![.., ..1]).into_data()], 2.0 / 127.0);
+}
+
+/// With 8 and 4 bits: one scale, blocks that the kernels take, and blocks that they do not.
+fn each_layout() -> impl Iterator<Item = QuantScheme> {
+    let levels = [QuantLevel::Tensor, QuantLevel::block([32]), QuantLevel::block([4])];
+    schemes()
+        .into_iter()
+        .take(2)
+        .flat_map(move |scheme| levels.map(|level| scheme.with_level(level)))
+}
+
+#[test]
+fn packed_matrices_hold_the_values_of_the_cpu_backend() {
+    fn run<B: Backend>(scheme: &QuantScheme) -> [TensorData; 2] {
+        let q = Inputs::<B>::new().floats([67, 64]).quantize_dynamic(scheme);
+        [q.clone().reshape([64, 67]), q].map(|q| q.dequantize().into_data())
+    }
+    each_layout()
+        .for_each(|scheme| assert_alike(&run::<Vkiln>(&scheme), &run::<Flex>(&scheme), 1e-6));
+}
+
+#[test]
+fn transposing_changes_no_value() {
+    let i = Inputs::<Vkiln>::new();
+    for (scheme, shape) in
+        each_layout().flat_map(|scheme| [[3, 32], [67, 64]].map(|shape| (scheme, shape)))
+    {
+        let q = i.floats(shape).quantize_dynamic(&scheme);
+        let (transposed, expected) =
+            (q.clone().transpose(), items(q.clone().dequantize().transpose()));
+        let data = transposed.clone().into_data();
+        let stored = Tensor::<Vkiln, 2>::from_data(data.clone(), (&i.device, data.dtype));
+        assert_eq!(items(stored.dequantize()), expected, "{scheme:?}");
+        assert_eq!(items(transposed.clone().reshape([-1]).dequantize()), expected, "{scheme:?}");
+        assert_eq!(
+            items(q.clone().unsqueeze::<3>().permute([2, 0, 1]).dequantize()),
+            expected,
+            "{scheme:?}"
+        );
+        assert_eq!(transposed.transpose().into_data(), q.into_data(), "{scheme:?}");
+    }
+}
+
+#[test]
+fn matmuls_read_four_bits_as_they_are() {
+    const SIDE: usize = 256;
+    let (context, device) = private(Default::default());
+    let ramp = |len: usize| {
+        Tensor::<Vkiln, 1>::from_floats(
+            &Vec::from_iter((0..len).map(|i| (i as f32).sin()))[..],
+            &device,
+        )
+    };
+    for level in [QuantLevel::Tensor, QuantLevel::block([64])] {
+        let x = ramp(2 * SIDE).reshape([2, SIDE]);
+        let in_use =
+            || <Vkiln>::sync(&device).map(|()| context.memory_stats().in_use as usize).unwrap();
+        let before = in_use();
+        let q = ramp(SIDE * SIDE)
+            .reshape([SIDE, SIDE])
+            .quantize_dynamic(&schemes()[1].with_level(level));
+        assert!(in_use() - before < SIDE * SIDE * 3 / 4, "{} bytes", in_use() - before);
+        for weights in [q.clone(), q.transpose()] {
+            let expected = [x.clone().matmul(weights.clone().dequantize() + 0.0).into_data()];
+            context.start_profiling().unwrap();
+            let results = [
+                x.clone().matmul(weights.clone()),
+                burn::tensor::module::linear(x.clone(), weights.clone(), None),
+                x.clone().unsqueeze::<3>().matmul(weights.unsqueeze()).squeeze_dim(0),
+            ];
+            let profile = context.stop_profiling().unwrap();
+            assert!(profile.entries().iter().all(|entry| entry.name() != "quantized_unpack"));
+            results
+                .into_iter()
+                .for_each(|found| assert_alike(&[found.into_data()], &expected, 1e-4));
+        }
+    }
 }

@@ -1,23 +1,27 @@
-//! Quantised tensors: a byte for each element, and a scale for all or for each block.
+//! Quantised tensors: integers of 8 or 4 bits, and a scale for all or for each block.
 //!
 //! A block is a run of elements in row-major order, as in Burn's calibration.
+
+mod storage;
 
 use burn_backend::quantization::{QuantLevel, QuantScheme, QuantStore, QuantValue, QuantizedBytes};
 use burn_backend::{
     DType, ExecutionError, FloatDType, QTensorPrimitive, Shape, TensorData, TensorMetadata,
 };
+use storage::Stored;
 use vkiln::DType::{F32, I8};
-use vkiln::{Axes, Error, Result, Tensor};
+use vkiln::{Axes, Error, PackedWeights, Result, Tensor};
 
-use super::VkilnTensor;
+use super::{State, VkilnTensor};
 use crate::VkilnDevice;
 
 /// The primitive of quantised tensors.
 #[derive(Clone, Debug)]
 pub struct VkilnQuantized {
-    values: VkilnTensor,
-    /// `[blocks, 1]` of `f32`.
-    scales: VkilnTensor,
+    stored: Stored,
+    /// How the stored axes are permuted. Before those, `shape` may have more of one element.
+    axes: Vec<usize>,
+    shape: Shape,
     scheme: QuantScheme,
 }
 
@@ -69,7 +73,34 @@ impl VkilnQuantized {
     }
 
     fn new(values: VkilnTensor, scales: VkilnTensor, scheme: &QuantScheme) -> Self {
-        Self { values, scales, scheme: scheme.with_store(QuantStore::Native) }
+        let (axes, shape) = (Vec::from_iter(0..values.rank()), values.shape());
+        let scheme = scheme.with_store(QuantStore::Native);
+        Self { stored: Stored::new(values, scales, &scheme), axes, shape, scheme }
+    }
+
+    /// A tensor of the stored shape, arranged as this one is.
+    fn arranged(&self, stored: VkilnTensor) -> VkilnTensor {
+        if self.axes.is_sorted() { stored } else { stored.permute(&self.axes) }
+            .reshape(self.shape())
+    }
+
+    /// The values, the scales and their scheme. Permuted blocks are no runs, so each value then gets its
+    /// own scale, and none changes.
+    fn parts(&self) -> (VkilnTensor, VkilnTensor, QuantScheme) {
+        let ((values, scales), shape) = (self.stored.parts(), &self.stored.shape);
+        if self.axes.is_sorted() || self.scheme.level == QuantLevel::Tensor {
+            return (self.arranged(values), scales, self.scheme);
+        }
+        let each = scales.derive(shape.clone(), |x| {
+            x.broadcast_to(blocks(&self.scheme, shape)?)?.reshape(&shape[..])
+        });
+        let scales = self.arranged(each).reshape([shape.num_elements(), 1].into());
+        (self.arranged(values), scales, self.scheme.with_level(QuantLevel::block([1])))
+    }
+
+    /// Its last two axes as the right side of a matmul, if it is stored so.
+    fn weights(&self) -> Option<Result<PackedWeights>> {
+        self.stored.weights(!self.axes.is_sorted())
     }
 
     pub(crate) fn from_data(data: TensorData, device: &VkilnDevice) -> Self {
@@ -94,11 +125,12 @@ impl VkilnQuantized {
     pub(crate) fn into_data(
         self,
     ) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send {
-        let (values, scales) = (self.values.into_data(), self.scales.into_data());
+        let (values, scales, scheme) = self.parts();
+        let (values, scales) = (values.into_data(), scales.into_data());
         async move {
             let (values, scales) = (values.await?, Vec::from_iter(scales.await?.iter::<f32>()));
             let bytes = Vec::from_iter(values.iter::<i8>());
-            Ok(TensorData::quantized(bytes, values.shape, self.scheme, &scales))
+            Ok(TensorData::quantized(bytes, values.shape, scheme, &scales))
         }
     }
 
@@ -133,38 +165,99 @@ impl VkilnQuantized {
         Self::quantize(tensor, scheme, scales)
     }
 
+    /// Packed weights stay as they are until something other than a matmul needs their floats.
     pub(crate) fn dequantize(self, dtype: FloatDType) -> VkilnTensor {
-        self.values.derive_as(dtype, self.shape(), |values| {
-            let blocks = values.reshape(blocks(&self.scheme, &self.shape())?)?;
-            let exact = blocks.expr().cast(F32).mul(self.scales.tensor()?);
-            exact.cast(crate::dtype::stored(dtype.into())?).eval()?.reshape(values.shape())
-        })
+        if self.weights().is_none() || crate::dtype::stored(dtype.into()).is_err() {
+            return self.floats(dtype.into());
+        }
+        let (device, shape) = (self.device().clone(), self.shape());
+        VkilnTensor::with_state(&device, dtype.into(), shape, State::Dequantized(Box::new(self)))
+    }
+
+    pub(super) fn floats(&self, dtype: DType) -> VkilnTensor {
+        let (values, scales) = self.stored.parts();
+        self.arranged(values.derive_as(dtype, values.shape(), |x| {
+            let blocks = x.reshape(blocks(&self.scheme, &values.shape())?)?;
+            let exact = blocks.expr().cast(F32).mul(scales.tensor()?);
+            exact.cast(crate::dtype::stored(dtype)?).eval()?.reshape(x.shape())
+        }))
     }
 
     pub(crate) fn device(&self) -> &VkilnDevice {
-        self.values.device()
+        &self.stored.device
     }
 
     pub(crate) fn moved_to(self, device: &VkilnDevice) -> Self {
-        Self::new(self.values.moved_to(device), self.scales.moved_to(device), &self.scheme)
+        if self.device() == device {
+            return self;
+        }
+        let (values, scales) = self.stored.parts();
+        Self {
+            stored: Stored::new(values.moved_to(device), scales.moved_to(device), &self.scheme),
+            ..self
+        }
     }
 
     /// Blocks stay the same runs of elements.
     pub(crate) fn reshape(self, shape: Shape) -> Self {
-        Self { values: self.values.reshape(shape), ..self }
+        let own = &self.shape[self.shape.len() - self.axes.len()..];
+        if shape.strip_suffix(own).is_some_and(|added| added.iter().all(|&size| size == 1)) {
+            return Self { shape, ..self };
+        }
+        let (values, scales, scheme) = self.parts();
+        Self::new(values.reshape(shape), scales, &scheme)
+    }
+
+    /// Moves nothing, and changes no value.
+    pub(crate) fn permute(self, axes: &[usize]) -> Self {
+        let (rank, added) = (self.shape.len(), self.shape.len() - self.axes.len());
+        if axes.len() != rank || !(0..rank).all(|axis| axes.contains(&axis)) {
+            return self.rearranged(|x| x.permute(axes));
+        } else if axes[added..].iter().any(|&axis| axis < added) {
+            let (values, scales, scheme) = self.parts();
+            return Self::new(values, scales, &scheme).permute(axes);
+        }
+        let shape = axes.iter().map(|&axis| self.shape[axis]).collect();
+        Self {
+            axes: axes[added..].iter().map(|&axis| self.axes[axis - added]).collect(),
+            shape,
+            ..self
+        }
+    }
+
+    pub(crate) fn swap_dims(self, a: usize, b: usize) -> Self {
+        let swapped = |axis| {
+            if axis == a {
+                b
+            } else if axis == b {
+                a
+            } else {
+                axis
+            }
+        };
+        let axes = Vec::from_iter((0..self.shape.len()).map(swapped));
+        self.permute(&axes)
     }
 
     /// Picks or moves elements. Blocks do not survive that, so those are quantised again.
     pub(crate) fn rearranged(self, operator: impl FnOnce(VkilnTensor) -> VkilnTensor) -> Self {
         let mut scheme = self.scheme;
         if scheme.level == QuantLevel::Tensor {
-            return Self { values: operator(self.values), ..self };
+            let (values, scales, _) = self.parts();
+            return Self::new(operator(values), scales, &scheme);
         }
-        let result = operator(self.dequantize(FloatDType::F32));
+        let result = operator(self.floats(DType::F32));
         if blocks(&scheme, &result.shape()).is_err() {
             scheme.level = QuantLevel::Tensor;
         }
         Self::fitted(result, &scheme)
+    }
+}
+
+impl VkilnTensor {
+    /// The quantised weights that this stands for, if its floats have not been needed.
+    pub(crate) fn packed(&self) -> Option<Result<PackedWeights>> {
+        if let State::Dequantized(source) = &*self.0.state.lock() { source.weights() } else { None }
     }
 }
 
@@ -184,6 +277,6 @@ impl TensorMetadata for VkilnQuantized {
     }
 
     fn shape(&self) -> Shape {
-        self.values.shape()
+        self.shape.clone()
     }
 }
