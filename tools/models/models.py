@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import detectors
+import quantised
 import sources
 import speech
 import streams
@@ -114,6 +115,15 @@ MODELS = {
     "minilm-fused": Model(sources.fused_minilm, one_batch, 1e-4, 0.999),
     "minilm-extended": Model(sources.extended_minilm, one_batch, 1e-4, 0.999),
     "minilm-q": Model(sources.from_hub(MINILM, "onnx/model_quantized.onnx"), sentences, None, 0.99),
+    "minilm-q4": Model(quantised.minilm_in_4_bits, one_batch, 1e-4, 0.999),
+    "minilm-q4-qdq": Model(quantised.minilm_in_int4, one_batch, 1e-4, 0.999),
+    "minilm-q8-fused": Model(quantised.fused_minilm_in_8_bits, one_batch, None, 0.99),
+    "cnn-qdq": Model(lambda: quantised.cnn("QDQ"), quantised.images, None, 0.999),
+    "cnn-qoperator": Model(lambda: quantised.cnn("QOperator"), quantised.images, None, 0.999),
+    "smollm2-q4": Model(
+        quantised.smollm_in_4_bits, streams.plain_decoder, 1e-4, 0.999, classifies=True
+    ),
+    "kokoro-q": Model(quantised.kokoro_pitch, syllable, None, 0.999, whole=True),
     "smollm2": Model(sources.smollm, streams.plain_decoder, 1e-4, 0.999, classifies=True),
     "smollm2-gqa": Model(sources.gqa_smollm, streams.gqa_decoder, 1e-4, 0.999, classifies=True),
     "smollm2-q": Model(sources.quantised_smollm, prompts, None, 0.99, classifies=True, whole=True),

@@ -3,46 +3,16 @@
 import argparse
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
-from random import Random
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
-from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-Array = NDArray[Any]
-
-
-@dataclass
-class Case:
-    op: str
-    inputs: list[Array | None]
-    attributes: dict[str, Any] = field(default_factory=dict)
-    # The numbers of the outputs that are asked for.
-    outputs: tuple[int, ...] = (0,)
-    # Where the outputs after the first are specified, if not everywhere.
-    specified: Array | None = None
-
-
-class Dice(Random):
-    def floats(self, *shape: int) -> Array:
-        return np.random.default_rng(self.getrandbits(32)).standard_normal(shape, np.float32)
-
-    def ints(self, end: int, *shape: int, dtype: Any = np.int32) -> Array:
-        return np.random.default_rng(self.getrandbits(32)).integers(end, size=shape, dtype=dtype)
-
-    def flip(self) -> bool:
-        return self.random() < 0.5
-
-    def maybe(self, array: Array) -> Array | None:
-        return array if self.flip() else None
-
-    def some(self, **attributes: Any) -> dict[str, Any]:
-        return {name: value for name, value in attributes.items() if self.flip()}
+import quantised_operators
+from dice import Array, Case, Dice
 
 
 def gelu(d: Dice) -> Case:
@@ -87,7 +57,7 @@ def norm(d: Dice) -> Case:
     cases = [
         Case("SkipLayerNormalization", [x, skip, gamma, beta, bias], epsilon, with_statistics),
         Case("SkipSimplifiedLayerNormalization", [x, skip, gamma, bias], epsilon, outputs),
-        Case("SimplifiedLayerNormalization", [x, d.floats(3, 8)], epsilon | {"axis": 1}),
+        Case("SimplifiedLayerNormalization", [x, d.floats(3, 8)], epsilon | {"axis": 1}, domain=""),
     ]
     return d.choice(cases)
 
@@ -174,7 +144,7 @@ def grouped(d: Dice) -> Case:
 
 
 MAKERS: list[Callable[[Dice], Case]] = [gelu, matmul, gemm, conv, norm, embedding, rotary]
-MAKERS += 2 * [attention, multi_head, grouped]
+MAKERS += 2 * [attention, multi_head, grouped] + quantised_operators.MAKERS
 
 
 def build(case: Case, d: Dice) -> tuple[Any, dict[str, Array]]:
@@ -182,10 +152,10 @@ def build(case: Case, d: Dice) -> tuple[Any, dict[str, Array]]:
     names = ["" if array is None else f"x{i}" for i, array in enumerate(case.inputs)]
     given = {n: array for n, array in zip(names, case.inputs, strict=True) if array is not None}
     inputs = {name: array for name, array in given.items() if name == "x0" or d.random() < 0.7}
+    inputs = {name: array for name, array in inputs.items() if int(name[1:]) not in case.constants}
     constants = {name: array for name, array in given.items() if name not in inputs}
     results = [f"y{i}" if i in case.outputs else "" for i in range(max(case.outputs) + 1)]
-    domain = "" if case.op.startswith("Simplified") else "com.microsoft"
-    nodes = [helper.make_node(case.op, names, results, domain=domain, **case.attributes)]
+    nodes = [helper.make_node(case.op, names, results, domain=case.domain, **case.attributes)]
     outputs = [name for name in results if name]
     if case.specified is not None:
         constants |= {"specified": case.specified, "zero": np.zeros((), np.float32)}
@@ -219,7 +189,7 @@ def write(folder: Path, seed: int) -> None:
     data = folder / f"{case.op}-{seed}" / "test_data_set_0"
     data.mkdir(parents=True, exist_ok=True)
     onnx.save(model, data.parent / "model.onnx")
-    (data.parent / "data.json").write_text(json.dumps({"rtol": 1e-4, "atol": 2e-5}))
+    (data.parent / "data.json").write_text(json.dumps({"rtol": 1e-4, "atol": case.atol}))
     for kind, arrays in ("input", inputs.values()), ("output", outputs):
         for index, array in enumerate(arrays):
             onnx.save_tensor(numpy_helper.from_array(array), data / f"{kind}_{index}.pb")
@@ -228,7 +198,7 @@ def write(folder: Path, seed: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--cases", type=int, default=400)
+    parser.add_argument("--cases", type=int, default=800)
     arguments = parser.parse_args()
     # It warns of the shapes that it infers from undeclared ones.
     onnxruntime.set_default_logger_severity(3)

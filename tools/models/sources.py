@@ -15,6 +15,7 @@ from huggingface_hub.constants import HF_HUB_CACHE
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vkiln-models"
 KOKORO_SINES = "/decoder/decoder/generator/m_source/l_sin_gen/Sin_output_0"
 
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 MINILM = "Xenova/all-MiniLM-L6-v2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -77,17 +78,18 @@ def fused_minilm() -> Path:
     return cached("minilm-fused", ["onnx", "sympy"], make)
 
 
+def extended(model: Path, folder: Path) -> Path:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(folder / "model.onnx")
+    onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return folder / "model.onnx"
+
+
 def extended_minilm() -> Path:
-    def make(folder: Path) -> Path:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-        options.optimized_model_filepath = str(folder / "model.onnx")
-        onnxruntime.InferenceSession(minilm(), options, providers=["CPUExecutionProvider"])
-        return folder / "model.onnx"
-
-    return cached("minilm-extended", [], make)
+    return cached("minilm-extended", [], lambda folder: extended(minilm(), folder))
 
 
 def export(repository: str, task: str, folder: Path) -> Path:
@@ -168,22 +170,25 @@ def whisper_decoder() -> Path:
     return cached("whisper-tiny-decoder", ["optimum-onnx"], make)
 
 
+def cut_at(path: str, value: str, folder: Path) -> Path:
+    """The model with this value of three axes as its one output, with the last two swapped."""
+    import onnx
+
+    model = onnx.load(path)
+    model.graph.node.append(onnx.helper.make_node("Transpose", [value], ["cut"], perm=[0, 2, 1]))
+    del model.graph.output[:]
+    model.graph.output.append(
+        onnx.helper.make_tensor_value_info("cut", onnx.TensorProto.FLOAT, None)
+    )
+    onnx.save(model, folder / "cut.onnx")
+    return folder / "cut.onnx"
+
+
 def kokoro_sines() -> Path:
     """Kokoro up to the sines that excite its vocoder, with all that predicts their pitch."""
 
     def make(folder: Path) -> Path:
-        import onnx
-
-        model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
-        model.graph.node.append(
-            onnx.helper.make_node("Transpose", [KOKORO_SINES], ["sines"], perm=[0, 2, 1])
-        )
-        del model.graph.output[:]
-        model.graph.output.append(
-            onnx.helper.make_tensor_value_info("sines", onnx.TensorProto.FLOAT, None)
-        )
-        onnx.save(model, folder / "sines.onnx")
-        return folder / "sines.onnx"
+        return cut_at(hf_hub_download(KOKORO, "onnx/model.onnx"), KOKORO_SINES, folder)
 
     return cached("kokoro-sines", ["onnx"], make)
 
