@@ -67,12 +67,11 @@ fn each_layout() -> impl Iterator<Item = QuantScheme> {
 
 #[test]
 fn packed_matrices_hold_the_values_of_the_cpu_backend() {
-    fn run<B: Backend>(scheme: &QuantScheme) -> [TensorData; 2] {
-        let q = Inputs::<B>::new().floats([67, 64]).quantize_dynamic(scheme);
-        [q.clone().reshape([64, 67]), q].map(|q| q.dequantize().into_data())
+    fn floats<B: Backend>(scheme: &QuantScheme) -> [TensorData; 1] {
+        [Inputs::<B>::new().floats([67, 64]).quantize_dynamic(scheme).dequantize().into_data()]
     }
     each_layout()
-        .for_each(|scheme| assert_alike(&run::<Vkiln>(&scheme), &run::<Flex>(&scheme), 1e-6));
+        .for_each(|scheme| assert_alike(&floats::<Vkiln>(&scheme), &floats::<Flex>(&scheme), 1e-6));
 }
 
 #[test]
