@@ -237,7 +237,6 @@ impl Tensor {
     }
 
     /// The same bytes as another type of the same size.
-    #[cfg(any(feature = "engine", feature = "field"))]
     pub(crate) fn with_dtype(&self, dtype: DType) -> Self {
         assert_eq!(dtype.size(), self.dtype.size());
         Self { dtype, ..self.clone() }

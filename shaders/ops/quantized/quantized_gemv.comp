@@ -54,6 +54,7 @@ STATE combine(uint how, STATE a, STATE b) { return a + b; }
 
 #define LINE_LEN k
 #include "include/epilogue.glsl"
+#include "include/rolled_k.glsl"
 #include "include/row_reduce.glsl"
 #include "ops/quantized/blocks.glsl"
 #include "ops/quantized/gemv_input.glsl"
@@ -83,8 +84,11 @@ void main() {
         barrier();
         UNROLLED(step, STEPS) {
             uint block = step * THREADS_K + thread_k;
-            if (first + block < blocks) UNROLLED(v, VECTORS) UNROLLED(line, 2 * PAIRS) {
-                sums[v * PAIRS + line / 2][line % 2] += block_product(prefetched[step * 2 * PAIRS + line], v, block);
+            if (first + block < blocks) UNROLLED(v, VECTORS) {
+                // Without a branch between them, a compiler that needs ROLLED_K loads all rows' floats first.
+                if (!ROLLED_K || FIXED_POINT || v < m) UNROLLED(line, 2 * PAIRS) {
+                    sums[v * PAIRS + line / 2][line % 2] += block_product(prefetched[step * 2 * PAIRS + line], v, block);
+                }
             }
             if (first + CHUNK + step * THREADS_K < blocks) prefetch(step, first_pair, first + CHUNK + block);
         }

@@ -212,6 +212,7 @@ impl<'a> Gemv<'a> {
             norm_type: type_code(norm_weight.map_or(DType::F32, Tensor::dtype)),
             pairing: codes::PAIRS_STORED,
             fixed_point: self.fixed_point,
+            rolled_k: rows.context().description().rolled_k,
             heads: [2, 0, 0, 2, 2, 0],
             epilogue: finish.constants,
             format: weights.format.constants(),
