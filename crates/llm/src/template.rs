@@ -1,4 +1,6 @@
-//! Chat templates, with the Jinja that transformers gives them.
+//! Chat templates, with what transformers gives them for a conversation without tools.
+
+use std::collections::BTreeMap;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, ErrorKind, Value, context};
@@ -25,9 +27,8 @@ impl Message {
 #[derive(Clone)]
 pub(crate) struct Template {
     pub source: String,
-    /// The texts of these tokens.
-    pub bos: String,
-    pub eos: String,
+    /// The texts of special tokens, by names such as `bos_token`.
+    pub tokens: BTreeMap<String, String>,
 }
 
 impl Template {
@@ -45,6 +46,21 @@ impl Template {
                 .iter()
                 .map(|message| context! { role => &*message.role, content => &*message.content }),
         );
-        jinja.render_str(&self.source, context! { messages, add_generation_prompt => true, bos_token => &*self.bos, eos_token => &*self.eos })
+        jinja.add_function("strftime_now", |format: String| {
+            let now = jiff::fmt::strtime::format(format, &jiff::Zoned::now());
+            now.map_err(|error| {
+                minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string())
+            })
+        });
+        self.tokens.iter().for_each(|(name, text)| jinja.add_global(name.clone(), text.clone()));
+        // These tags only mark the answers for training.
+        let source = ["{% ", "{%- "].iter().fold(self.source.clone(), |source, open| {
+            let opened = source.replace(&format!("{open}generation "), &format!("{open}if true "));
+            opened.replace(&format!("{open}endgeneration "), &format!("{open}endif "))
+        });
+        jinja.render_str(
+            &source,
+            context! { messages, add_generation_prompt => true, tools => (), documents => () },
+        )
     }
 }

@@ -39,10 +39,11 @@ fn text<'a>(object: &'a Value, key: &str) -> Result<Option<&'a str>, String> {
     get(object, key, "text", Value::as_str)
 }
 
-fn scaling(rope: &Value, context_len: usize) -> Result<RopeScaling, String> {
+fn scaling(json: &Value, rope: &Value, context_len: usize) -> Result<RopeScaling, String> {
     const ORIGINAL: &str = "original_max_position_embeddings";
     let required = |key| number(rope, key)?.ok_or(format!("its RoPE scaling has no {key}"));
-    let original = number(rope, ORIGINAL)?.unwrap_or(context_len as f64);
+    let original =
+        number(json, ORIGINAL)?.or(number(rope, ORIGINAL)?).unwrap_or(context_len as f64);
     let (scaling, own): (_, &[&str]) =
         match text(rope, "rope_type")?.or(text(rope, "type")?).unwrap_or("default") {
             "default" => (RopeScaling::None, &[]),
@@ -97,7 +98,8 @@ fn window(
         Some(4096)
     };
     match model_type {
-        "mistral" => return Ok((stated, Vec::new())),
+        "mistral" if json["layer_types"].is_null() => return Ok((stated, Vec::new())),
+        "mistral" => {}
         "qwen2" | "qwen3" if flag(json, "use_sliding_window")? => {}
         _ => return Ok((None, Vec::new())),
     }
@@ -130,6 +132,8 @@ pub(super) fn read(json: &Value) -> Result<Config, String> {
             "its architecture is {model_type:?}, and only {} are supported",
             MODEL_TYPES.join(", ")
         ));
+    } else if json["is_causal"] == false {
+        return Err("its attention is not causal".into());
     } else if !json["quantization_config"].is_null() {
         return Err("it has a quantization_config, which is not supported; use a GGUF file or the original weights".into());
     } else if let Some(other) =
@@ -160,7 +164,7 @@ pub(super) fn read(json: &Value) -> Result<Config, String> {
         required("max_position_embeddings")?,
     );
     let (rope_scaling, (window, full_layers)) =
-        (scaling(rope, stated_len)?, window(json, model_type, layers)?);
+        (scaling(json, rope, stated_len)?, window(json, model_type, layers)?);
     let bases = [
         number(rope, "rope_theta")?,
         number(&json["rope_parameters"], "rope_theta")?,

@@ -2,7 +2,7 @@
 
 mod config;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -35,6 +35,7 @@ const MAX_HEADER_BYTES: u64 = 100_000_000;
 pub(crate) struct TokenizerFiles {
     json: Result<PathBuf>,
     settings: Option<PathBuf>,
+    special: Option<PathBuf>,
     template: Option<PathBuf>,
     stops: Vec<u32>,
 }
@@ -42,7 +43,7 @@ pub(crate) struct TokenizerFiles {
 pub(crate) fn open(files: &mut Files) -> Result<(Config, Tensors, TokenizerFiles)> {
     let path = files.required("config.json")?;
     let json = read_json(&path)?;
-    let config = config::read(&json).map_err(|reason| Error::file(&path, reason))?;
+    let mut config = config::read(&json).map_err(|reason| Error::file(&path, reason))?;
     let generation = files
         .optional("generation_config.json")?
         .as_deref()
@@ -55,6 +56,7 @@ pub(crate) fn open(files: &mut Files) -> Result<(Config, Tensors, TokenizerFiles
     let tokenizer = TokenizerFiles {
         json: files.required("tokenizer.json"),
         settings: files.optional("tokenizer_config.json")?,
+        special: files.optional("special_tokens_map.json")?,
         template: files.optional("chat_template.jinja")?,
         stops: [&json, &generation]
             .into_iter()
@@ -67,10 +69,9 @@ pub(crate) fn open(files: &mut Files) -> Result<(Config, Tensors, TokenizerFiles
     for path in shards(files)? {
         read_safetensors(&path, &mut tensors)?;
     }
-    // Old files keep RoPE's frequencies, and some a copy of a tied embedding. transformers reads neither.
-    tensors.0.retain(|name, _| {
-        !(name.ends_with("rotary_emb.inv_freq") || (config.is_tied && name == "lm_head.weight"))
-    });
+    // As in transformers: old files' RoPE frequencies are not read, and an output that is there is not tied.
+    tensors.0.retain(|name, _| !name.ends_with("rotary_emb.inv_freq"));
+    config.is_tied &= !tensors.0.contains_key("lm_head.weight");
     Ok((config, tensors, tokenizer))
 }
 
@@ -142,13 +143,13 @@ impl TokenizerFiles {
             self.json.clone()?,
             self.settings.as_deref().map(read_json).transpose()?.unwrap_or_default(),
         );
-        let token = |key: &str| {
-            settings[key]
-                .as_str()
-                .or(settings[key]["content"].as_str())
-                .unwrap_or_default()
-                .to_string()
-        };
+        let special = self.special.as_deref().map(read_json).transpose()?.unwrap_or_default();
+        let entries = [&special, &settings].into_iter().filter_map(Value::as_object).flatten();
+        let tokens = BTreeMap::from_iter(entries.filter_map(|(key, value)| {
+            let text = value.as_str().or(value["content"].as_str())?;
+            key.ends_with("_token").then(|| (key.clone(), text.to_string()))
+        }));
+        let eos = tokens.get("eos_token").cloned().unwrap_or_default();
         let named = settings["chat_template"]
             .as_array()
             .into_iter()
@@ -166,13 +167,9 @@ impl TokenizerFiles {
             .transpose()?
             .map(|text| text.replace("\r\n", "\n"))
             .or(inline);
-        let template = source.map(|source| Template {
-            source,
-            bos: token("bos_token"),
-            eos: token("eos_token"),
-        });
+        let template = source.map(|source| Template { source, tokens });
         let tokenizer =
             Tokenizer::new(&read_text(&path)?, Frame::default(), self.stops.clone(), template);
-        Ok(tokenizer.map_err(|reason| Error::file(path, reason))?.stopping_at(&token("eos_token")))
+        Ok(tokenizer.map_err(|reason| Error::file(path, reason))?.stopping_at(&eos))
     }
 }

@@ -98,6 +98,7 @@ pub(crate) fn tokenizer(metadata: &Metadata) -> Result<Tokenizer, String> {
         all => Ok(all.map_or(vec![usual; tokens.len()], <[_]>::to_vec)),
     };
     let kinds = by_token("token_type", NORMAL)?;
+    let unknown = kinds.iter().position(|&kind| kind == UNKNOWN);
     let is_added = |&id: &usize| {
         [UNKNOWN, CONTROL, USER_DEFINED].contains(&kinds[id]) && !tokens[id].is_empty()
     };
@@ -124,6 +125,7 @@ pub(crate) fn tokenizer(metadata: &Metadata) -> Result<Tokenizer, String> {
         all["normalizer"] = json!({"type": "Sequence", "normalizers": normalizers});
         all["decoder"] = json!({"type": "Sequence", "decoders": decoders});
         all["model"]["byte_fallback"] = true.into();
+        all["model"]["unk_token"] = json!(unknown.map(|id| &tokens[id]));
         all["model"]["merges"] = json!(merges_by_score(tokens, &kinds, &by_token("scores", 0.0)?));
         (true, [Some(1), Some(2)])
     } else {
@@ -160,13 +162,14 @@ pub(crate) fn tokenizer(metadata: &Metadata) -> Result<Tokenizer, String> {
         .map(|id| id as u32);
     let stops =
         [eos, id("eot", None)?, id("eom", None)?].into_iter().flatten().chain(endings).collect();
-    let [bos_text, eos_text] =
-        [bos, eos].map(|id| id.map_or(String::new(), |id| tokens[id as usize].clone()));
-    let template = metadata.text("tokenizer.chat_template")?.map(|source| Template {
-        source: source.into(),
-        bos: bos_text,
-        eos: eos_text,
-    });
+    let named =
+        [("bos_token", bos), ("eos_token", eos), ("unk_token", unknown.map(|id| id as u32))];
+    let named = named
+        .into_iter()
+        .filter_map(|(name, id)| Some((name.into(), tokens[id? as usize].clone())));
+    let template = metadata
+        .text("tokenizer.chat_template")?
+        .map(|source| Template { source: source.into(), tokens: named.collect() });
     let frame = Frame {
         first: bos.filter(|_| {
             metadata.flag(&key("add_bos_token")).ok().flatten().unwrap_or(usually_begins)

@@ -93,10 +93,11 @@ fn a_folder_gives_the_logits_of_its_gguf_file_and_its_own_tokenizer() -> Result<
     save_text(
         folder.path(),
         "chat_template.jinja",
-        "{% for m in messages %}\n{{ m.content }}\n{% endfor %}\n{{ eos_token }}\n",
+        "{% for m in messages %}\n{{ m.content }}\n{% endfor %}\n{{ eos_token }}{{ bos_token }}\n",
     );
+    save_text(folder.path(), "special_tokens_map.json", r#"{"bos_token": "?"}"#);
     let tokenizer = Checkpoint::open(folder.path(), |_| {})?.tokenizer()?;
-    assert_eq!(tokenizer.encode_chat(&[Message::new("user", "a")])?, b"a\n!".map(u32::from));
+    assert_eq!(tokenizer.encode_chat(&[Message::new("user", "a")])?, b"a\n!?".map(u32::from));
     assert_eq!(tokenizer.stops(), [3, 4, 33]);
     Ok(())
 }
@@ -107,6 +108,7 @@ fn a_configuration_that_would_give_other_results_is_refused() {
     let cases = [
         (json!({"model_type": "gemma"}), "its architecture is \"gemma\""),
         (json!({"hidden_act": "gelu"}), "its activation is \"gelu\""),
+        (json!({"is_causal": false}), "not causal"),
         (json!({"quantization_config": {}}), "quantization_config"),
         (
             json!({"rope_scaling": {"type": "dynamic", "factor": 2}}),
@@ -137,4 +139,16 @@ fn a_configuration_that_would_give_other_results_is_refused() {
             .to_string()
             .contains("files of its own folder")
     );
+}
+
+#[test]
+fn layer_types_and_an_output_of_its_own_override_the_window_and_the_tie() -> Result<()> {
+    let (folder, tiny, tokens) = (tempfile::tempdir().unwrap(), Tiny::new(16), [5, 6, 7, 8, 9]);
+    let changes =
+        json!({"layer_types": ["full_attention", "full_attention"], "tie_word_embeddings": true});
+    save(&tiny, folder.path(), &changes);
+    let model = load(&Checkpoint::open(folder.path(), |_| {})?, DType::F32)?;
+    let logits = Session::new(&model, 1, 0)?.evaluate(0, &tokens)?;
+    assert_near(&logits, &reference(&tiny, &tokens, tokens.len()).concat(), 1e-4);
+    Ok(())
 }

@@ -68,3 +68,11 @@ fn a_template_that_refuses_or_never_ends_is_an_error() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_template_has_the_date_and_no_tools() -> Result<()> {
+    let template = "{%- generation %}{{ strftime_now('%Y')[:2] }}{% endgeneration %}{{ 'y' if tools is none }}";
+    let tokenizer = open(Tiny::new(8).text("tokenizer.chat_template", template))?.tokenizer()?;
+    assert_eq!(tokenizer.encode_chat(&[Message::new("user", "a")])?, b"20y".map(u32::from));
+    Ok(())
+}
