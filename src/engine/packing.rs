@@ -1,13 +1,15 @@
 //! Packs the constant `vkiln.Blocks` of a model once, and gives back what a plan has to hold of them.
 
-use rustc_hash::FxHashMap;
+use std::collections::hash_map::Entry;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::array::Array;
-use super::model::{Graph, Model, Node, ValueId};
+use super::model::{Graph, Model, Node, ValueId, ValueInfo};
 use super::ops::fused::{BLOCKS, Blocks};
 use super::value::Value;
 use super::{Engine, ops};
-use crate::{AffineBlocks, Context, Result};
+use crate::{AffineBlocks, Context, Quantization, Result};
 
 /// Moves each such node into the value that it makes, which is a constant from then on.
 pub(super) fn hoist(model: &mut Model) {
@@ -33,12 +35,19 @@ pub(super) fn hoisted(model: &Model) -> impl Iterator<Item = &Node> {
     model.values.iter().filter_map(|value| value.blocks.as_deref())
 }
 
-/// By value: the hoisted node that alone reads it, and as which input.
+/// What is equal for nodes that can share their packed weights.
+fn key(node: &Node) -> Option<(Vec<Option<ValueId>>, Quantization, usize)> {
+    Blocks::of(node).ok().map(|blocks| (node.inputs.clone(), blocks.how, blocks.len))
+}
+
+/// By value: a hoisted node that reads it, and as which input, if all its readers share that one's weights.
 pub(super) type Owners = FxHashMap<ValueId, (ValueId, usize)>;
 
 pub(super) fn owners(model: &Model) -> Owners {
-    let (mut owners, mut shared) = (Owners::default(), model.graph.outputs.clone());
-    for (node, made) in hoisted(model).filter_map(|node| Some((node, node.output(0)?))) {
+    let (mut owners, mut shared, mut seen) =
+        (Owners::default(), model.graph.outputs.clone(), FxHashSet::default());
+    let distinct = hoisted(model).filter(|node| seen.insert(key(node)));
+    for (node, made) in distinct.filter_map(|node| Some((node, node.output(0)?))) {
         for (input, id) in node.inputs.iter().enumerate() {
             shared.extend(id.filter(|&id| owners.insert(id, (made, input)).is_some()));
         }
@@ -48,15 +57,33 @@ pub(super) fn owners(model: &Model) -> Owners {
     owners
 }
 
-/// The weights that `id` stands for, if it has a hoisted node. Parts that nothing else reads leave the
-/// model, so that they are held once.
-pub(super) fn pack(
+/// By value: the result of its hoisted node. Parts that nothing else reads leave the model, so that they
+/// are held once.
+pub(super) fn pack(model: &mut Model, context: &Context) -> Result<Vec<Option<Value>>> {
+    let (owners, mut packed, count) = (owners(model), FxHashMap::default(), model.values.len());
+    let result = |index: usize| {
+        let ValueInfo { blocks: Some(node), dtype: Some(dtype), .. } = &model.values[index] else {
+            return Ok(None);
+        };
+        let (node, dtype, blocks) = (node.clone(), *dtype, Blocks::of(node)?);
+        let weights = match packed.entry(key(&node)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let parts = upload_parts(model, &node, &owners, context)?;
+                place.insert(blocks.pack(&parts).map_err(|error| ops::blame(&node, error))?)
+            }
+        };
+        Ok(Some(blocks.value(weights.clone(), dtype)))
+    };
+    (0..count).map(result).collect()
+}
+
+fn upload_parts(
     model: &mut Model,
-    id: ValueId,
+    node: &Node,
     owners: &Owners,
     context: &Context,
-) -> Result<Option<Value>> {
-    let Some(node) = model[id].blocks.clone() else { return Ok(None) };
+) -> Result<AffineBlocks> {
     let mut part = |input| {
         let id = node.input(input)?;
         let constant = &mut model[id].constant;
@@ -65,8 +92,7 @@ pub(super) fn pack(
     };
     let missing = || Err(node.invalid("an input is missing"));
     let (levels, scales) = (part(0).unwrap_or_else(missing)?, part(1).unwrap_or_else(missing)?);
-    let parts = AffineBlocks { levels, scales, zero_points: part(2).transpose()? };
-    Blocks::of(&node)?.pack(&parts).map(Some).map_err(|error| ops::blame(&node, error))
+    Ok(AffineBlocks { levels, scales, zero_points: part(2).transpose()? })
 }
 
 impl Engine {

@@ -27,9 +27,7 @@ pub(super) fn size(model: &Model) -> u64 {
 /// values that nothing defines. So whatever analyses a model has to do so before this.
 pub(super) fn upload(model: &mut Model, context: &Context) -> Result<Vec<Option<Value>>> {
     let (bytes, roles) = (size(model), passes::roles(model));
-    let (owners, ids) = (packing::owners(model), (0..model.values.len() as u32).map(ValueId));
-    let packed =
-        ids.map(|id| packing::pack(model, id, &owners, context)).collect::<Result<Vec<_>>>()?;
+    let packed = packing::pack(model, context)?;
     let values = model.values.iter_mut().zip(roles).zip(packed);
     let constants = values
         .map(|((value, role), packed)| Ok(packed.or(upload_one(value, role, context)?)))

@@ -54,6 +54,7 @@ pub(super) fn optimise(model: &mut Model, context: &Context) -> Result<()> {
         apply(model, &[quantized::recognise, quantized::keep_quantised]);
     }
     tidy(model, context, spare_elements)?;
+    quantized::share_equal_weights(model);
     apply(model, &[layer_norm::recognise, gelu::recognise, swish::recognise, rope::recognise]);
     tidy(model, context, spare_elements)?;
     apply(

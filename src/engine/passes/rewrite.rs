@@ -27,6 +27,8 @@ pub(super) struct Rewriter<'a> {
     name: String,
     keeps_any: bool,
     joints: HashMap<Vec<(ValueId, Option<ValueId>, bool)>, Linear>,
+    /// The `vkiln.Blocks` for a value whose reader wants lines along an axis, and may insist on that.
+    pub blocks: HashMap<(ValueId, usize, bool), Node>,
 }
 
 /// Returns a node to stand in this one's place. The nodes that it makes needless are pruned later,
@@ -54,8 +56,17 @@ pub(super) fn rewrite_graphs(model: &mut Model, pass: &dyn Fn(&mut Rewriter, Vec
     let mut keeps_any = false;
     graph.for_each_node(&mut |node| keeps_any |= node.is_kept_f32());
     let (producers, name, joints) = (Vec::new(), String::new(), HashMap::new());
-    Rewriter { model, nodes: Vec::new(), producers, readers, name, keeps_any, joints }
-        .graph(&mut graph, pass);
+    Rewriter {
+        model,
+        nodes: Vec::new(),
+        producers,
+        readers,
+        name,
+        keeps_any,
+        joints,
+        blocks: HashMap::new(),
+    }
+    .graph(&mut graph, pass);
     model.graph = graph;
 }
 

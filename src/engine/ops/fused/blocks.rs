@@ -6,7 +6,7 @@ use crate::engine::shapes::Site;
 use crate::engine::shapes::rules::{self, Facts};
 use crate::engine::value::{Stored, Value};
 use crate::tensor::MAX_ELEMENTS;
-use crate::{AffineBlocks, PackedWeights, Quantization, Result};
+use crate::{AffineBlocks, DType, PackedWeights, Quantization, Result};
 
 /// The node's attributes.
 #[derive(Clone, Copy)]
@@ -36,13 +36,16 @@ impl Blocks {
         std::array::from_fn(|index| (Self::ATTRIBUTES[index], Attribute::Int(values[index] as i64)))
     }
 
-    pub fn pack(self, parts: &AffineBlocks) -> Result<Value> {
-        let weights = PackedWeights::from_affine(parts, self.how, self.len)?;
+    pub fn pack(self, parts: &AffineBlocks) -> Result<PackedWeights> {
+        PackedWeights::from_affine(parts, self.how, self.len)
+    }
+
+    /// The node's result, whose floats would be `dtype`.
+    pub fn value(self, weights: PackedWeights, dtype: DType) -> Value {
         let mut shape = [self.len, weights.shape()[1]];
         shape.rotate_left(self.transposed.into());
-        let stored =
-            Stored { shape, transposed: self.transposed, dequantised: Some(parts.scales.dtype()) };
-        Ok(Value::Packed(stored, weights))
+        let stored = Stored { shape, transposed: self.transposed, dequantised: Some(dtype) };
+        Value::Packed(stored, weights)
     }
 }
 
@@ -53,7 +56,8 @@ pub(super) fn run(call: &Call) -> Result<Outputs> {
         scales: call.tensor(1)?,
         zero_points: call.optional(2)?,
     };
-    one(Blocks::of(call.node)?.pack(&parts)?)
+    let blocks = Blocks::of(call.node)?;
+    one(blocks.value(blocks.pack(&parts)?, parts.scales.dtype()))
 }
 
 pub(super) fn shape(site: &Site) -> Facts {

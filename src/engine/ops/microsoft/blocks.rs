@@ -29,7 +29,7 @@ pub(super) const TABLE: &[Lowering] = &[
         .inputs(&[Levels("data"), Indices("indices"), Floats("scales"), Levels("zero_points")])
         .attributes(&["bits", "block_size", "gather_axis", "quantize_axis", WIDENED])
         .types(&[Type::Input(2)])
-        .limited("Other than 4 or 8 bits; `u8` data of other than 2 axes"),
+        .limited("Other than 4 or 8 bits; `u8` data that is not a matrix of fixed sizes"),
 ];
 
 fn quantization(p: &Patch, default_block_len: Option<i64>) -> Result<Quantization> {
@@ -96,16 +96,12 @@ fn gather(p: &Patch) -> Result<Vec<ValueId>> {
         )[0]
     } else {
         p.only("gather_axis", &[0]).and(p.only("quantize_axis", &[1, -1]))?;
-        let Some(&[lines, bytes]) = p.model[data].constant.as_ref().map(|array| array.shape())
-        else {
-            return Err(p.node.unsupported("u8 data that is not a constant of 2 axes"));
+        let (lines, bytes) = match (p.rank(data), p.size(data, 0).zip(p.size(data, 1))) {
+            (Some(2), Some((lines, bytes))) => (lines, bytes as usize),
+            (None, _) if p.is_trial => (1, 1),
+            _ => return Err(p.node.unsupported("u8 data that is not a matrix of fixed sizes")),
         };
-        weights(
-            p,
-            Blocks { how, len: bytes * 8 / how.bits(), transposed: true },
-            lines as i64,
-            [0, 2, 3],
-        )?
+        weights(p, Blocks { how, len: bytes * 8 / how.bits(), transposed: true }, lines, [0, 2, 3])?
     };
     Ok(vec![p.with(
         "Gather",

@@ -97,6 +97,12 @@ impl Lowering {
         Self { operator: self.operator.limited(limits, check), ..self }
     }
 
+    fn patch<'a>(&self, node: &'a Node, model: &'a Model, is_trial: bool) -> Result<Patch<'a>> {
+        self.check_form(node, model)?;
+        let patch = Patch::new(node, model, self.inputs, is_trial);
+        patch.bind(&(self.lower)(&patch)?).map(|()| patch)
+    }
+
     fn check_form(&self, node: &Node, model: &Model) -> Result<()> {
         if node.op.contains('.') && node.opset > 1 {
             return Err(node.unsupported("only opset 1 is known"));
@@ -139,7 +145,7 @@ pub(super) fn operators() -> impl Iterator<Item = &'static Operator> {
 }
 
 fn check(node: &Node, model: &Model) -> Result<()> {
-    lower(node, model).map(drop)
+    find(node).map_or(Ok(()), |lowering| lowering.patch(node, model, true).map(drop))
 }
 
 fn find(node: &Node) -> Option<&'static Lowering> {
@@ -153,9 +159,5 @@ pub(crate) fn is_lowered(node: &Node) -> bool {
 /// If `node` is one of these operators: values to append to the model's, and the nodes that compute
 /// its outputs in its place.
 pub(crate) fn lower(node: &Node, model: &Model) -> Result<Option<(Vec<ValueInfo>, Vec<Node>)>> {
-    let Some(lowering) = find(node) else { return Ok(None) };
-    lowering.check_form(node, model)?;
-    let patch = Patch::new(node, model, lowering.inputs);
-    patch.bind(&(lowering.lower)(&patch)?)?;
-    Ok(Some(patch.into_parts()))
+    find(node).map(|lowering| lowering.patch(node, model, false).map(Patch::into_parts)).transpose()
 }

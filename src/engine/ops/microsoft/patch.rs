@@ -20,14 +20,28 @@ pub(super) struct Patch<'a> {
     pub(super) node: &'a Node,
     pub(super) model: &'a Model,
     pub(super) inputs: &'static [Input],
+    /// Whether the nodes will be thrown away. Shapes may then not have been inferred yet.
+    pub(super) is_trial: bool,
     /// They follow the model's.
     values: RefCell<Vec<ValueInfo>>,
     nodes: RefCell<Vec<Node>>,
 }
 
 impl<'a> Patch<'a> {
-    pub(super) fn new(node: &'a Node, model: &'a Model, inputs: &'static [Input]) -> Self {
-        Self { node, model, inputs, values: RefCell::default(), nodes: RefCell::default() }
+    pub(super) fn new(
+        node: &'a Node,
+        model: &'a Model,
+        inputs: &'static [Input],
+        is_trial: bool,
+    ) -> Self {
+        Self {
+            node,
+            model,
+            inputs,
+            is_trial,
+            values: RefCell::default(),
+            nodes: RefCell::default(),
+        }
     }
 
     /// The values to append to the model's, and the nodes in order.

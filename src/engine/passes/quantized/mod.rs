@@ -2,10 +2,12 @@
 
 mod dynamic;
 mod layers;
+mod sharing;
 mod weights;
 
 pub(super) use dynamic::fuse_dequantisation;
 pub(super) use layers::{fold_scales, recognise};
+pub(super) use sharing::share_equal_weights;
 pub(super) use weights::keep_quantised;
 
 use super::rewrite::Rewriter;

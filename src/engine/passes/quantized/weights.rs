@@ -3,7 +3,7 @@
 use super::Dequantised;
 use crate::Quantization;
 use crate::engine::array::Array;
-use crate::engine::model::Node;
+use crate::engine::model::{Node, ValueId};
 use crate::engine::ops::fused::{BLOCKS, Blocks, OPSET};
 use crate::engine::passes::rewrite::{Rewriter, new_node};
 use crate::tensor::DType;
@@ -21,7 +21,20 @@ pub(crate) fn keep_quantised(rewriter: &mut Rewriter, node: &Node) -> Option<Nod
         "Gather" if rewriter.site(node).axis(0)? == 0 => (0, 0),
         _ => return None,
     };
-    let weights = Dequantised::of(rewriter, node.input(input)?).filter(Dequantised::is_of_bytes)?;
+    let key = (node.input(input)?, wanted_axis, node.op == "Gather");
+    let blocks = rewriter.blocks.get(&key).cloned().or_else(|| as_blocks(rewriter, key))?;
+    rewriter.blocks.insert(key, blocks.clone());
+    let mut reader = node.clone();
+    reader.inputs[input] = Some(rewriter.insert(blocks)?);
+    Some(reader)
+}
+
+/// A node that gives `value`, with new constants as its inputs.
+fn as_blocks(
+    rewriter: &mut Rewriter,
+    (value, wanted_axis, insists): (ValueId, usize, bool),
+) -> Option<Node> {
+    let weights = Dequantised::of(rewriter, value).filter(Dequantised::is_of_bytes)?;
     let levels = rewriter.constant(weights.levels).filter(|levels| levels.len() >= MIN_ELEMENTS)?;
     let shape = <[usize; 2]>::try_from(levels.shape()).ok()?;
     let wanted_axis = wanted_axis ^ usize::from(weights.is_transposed);
@@ -37,7 +50,7 @@ pub(crate) fn keep_quantised(rewriter: &mut Rewriter, node: &Node) -> Option<Nod
     }
     let fits = (block_len == len || block_len % BLOCK_STEP == 0)
         && (weights.axis.is_none() || weights.scale.shape() == scale_shape)
-        && (node.op != "Gather" || line_axis == wanted_axis);
+        && (!insists || line_axis == wanted_axis);
     fits.then_some(())?;
 
     // int4 arrives as bytes, and any bytes that are as small lose nothing in four bits.
@@ -68,10 +81,7 @@ pub(crate) fn keep_quantised(rewriter: &mut Rewriter, node: &Node) -> Option<Nod
         len,
         transposed: (line_axis == 0) != weights.is_transposed,
     };
-    let mut reader = node.clone();
-    reader.inputs[input] =
-        Some(rewriter.insert(new_node(BLOCKS, OPSET, &inputs, blocks.attributes()))?);
-    Some(reader)
+    Some(new_node(BLOCKS, OPSET, &inputs, blocks.attributes()))
 }
 
 fn transposed(matrix: &Array) -> Option<Array> {

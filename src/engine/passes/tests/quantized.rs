@@ -91,6 +91,7 @@ fn a_tied_table_is_looked_up_and_multiplied_by() {
     let y = s.node("MatMul", &[rows, transposed], &[]);
     let left = after(&s, &[y], &[levels(I64, &[2, 3], -70..70)], optimised);
     assert_eq!(left, ["vkiln.Blocks", "Gather", "vkiln.Blocks", "MatMul"]);
+    assert!(s.build(&[y], false).unwrap().weight_bytes() < 70 * 64);
 }
 
 #[test]

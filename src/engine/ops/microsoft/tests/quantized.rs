@@ -52,3 +52,24 @@ fn a_q_linear_sum_is_rounded_to_even_and_saturates() {
     let inputs = [Some(&a), Some(&half), None, Some(&b), Some(&one), Some(&ten), Some(&one), None];
     assert_eq!(run("QLinearAdd", &inputs, &[], 1).unwrap(), [bytes(&[4], |i| [0, 2, 255, 0][i])]);
 }
+
+#[test]
+fn a_table_may_be_a_view_of_a_matmuls_weights_and_is_stored_once() {
+    let mut s = Sketch::new(1);
+    let (ids, attributes) =
+        (s.input(DType::I32, 1), [("K", Int(64)), ("N", Int(99)), ("block_size", Int(32))]);
+    let [levels, scales, shape] =
+        [bytes(&[99, 2, 16], |i| (i * 37) as u8), noise(&[99, 2], 2), testing::ints(&[99, 32])]
+            .map(|array| s.constant(array));
+    s.opset = 21;
+    let table = s.node("Reshape", &[levels, shape], &[]);
+    s.opset = 1;
+    let rows =
+        s.node("com.microsoft.GatherBlockQuantized", &[table, ids, scales], &attributes[2..]);
+    let y = s.node("com.microsoft.MatMulNBits", &[rows, levels, scales], &attributes);
+    let plan = s.build(&[rows, y], false).unwrap().to_bytes().unwrap();
+    let engine = crate::engine::Engine::builder().load_bytes(&plan).unwrap();
+    assert_eq!(engine.weight_bytes(), 99 * (32 + 8));
+    let found = testing::run(&engine, &[int32(&[1], &[7])]).unwrap();
+    assert!((found[1].float(7) - found[0].floats().map(|x| x * x).sum::<f64>()).abs() < 1e-2);
+}
