@@ -67,11 +67,14 @@ fn each_layout() -> impl Iterator<Item = QuantScheme> {
 
 #[test]
 fn packed_matrices_hold_the_values_of_the_cpu_backend() {
-    fn floats<B: Backend>(scheme: &QuantScheme) -> [TensorData; 1] {
-        [Inputs::<B>::new().floats([67, 64]).quantize_dynamic(scheme).dequantize().into_data()]
+    for scheme in each_layout() {
+        // Quantised once: a block's extreme is a tie, which the backends may round apart.
+        let expected = Inputs::<Flex>::new().floats([67, 64]).quantize_dynamic(&scheme);
+        let data = expected.to_data();
+        let q = Tensor::<Vkiln, 2>::from_data(data.clone(), (&Default::default(), data.dtype));
+        assert_eq!(q.to_data(), data, "{scheme:?}");
+        assert_alike(&[q.dequantize().into_data()], &[expected.dequantize().into_data()], 1e-6);
     }
-    each_layout()
-        .for_each(|scheme| assert_alike(&floats::<Vkiln>(&scheme), &floats::<Flex>(&scheme), 1e-6));
 }
 
 #[test]
