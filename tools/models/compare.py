@@ -83,7 +83,10 @@ def compare(name: str, vkiln: Path | None) -> bool:
     """Prints a line for each batch and precision, and says whether all passed."""
     model, verdicts = MODELS[name], []
     path = model.fetch()
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    # By default it would round the inputs of matmuls by int4 weights to 8 bits.
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     for batch in model.batches():
         title, expected, run = prepare(vkiln, path, session, batch)
         for fp16 in [False] if model.min_cosine is None else [False, True]:
