@@ -30,7 +30,7 @@ fn a_sample_of_each_family_passes() {
 }
 
 #[test]
-#[ignore = "lavapipe compiles for about ten minutes; `make selftest` runs it"]
+#[ignore = "lavapipe compiles for up to half an hour; `make selftest` runs it"]
 fn every_case_passes() {
     let skipped = check(Suite::new().select(|_| true));
     let context = vkiln::context().unwrap();
