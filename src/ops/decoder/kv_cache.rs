@@ -3,7 +3,6 @@
 use std::ops::RangeBounds;
 
 use super::Positions;
-use super::linear::as_type;
 use crate::{AttentionOptions, Context, DType, DeviceValue, Error, Result, Tensor};
 
 pub(super) const NAME: &str = "KvCache";
@@ -91,8 +90,8 @@ impl KvCache {
                 return Err(Error::invalid(NAME, format!("{:?} cannot take {new:?}", self.keys)));
             }
         }
-        let append = |cache: &Tensor, new| {
-            cache.slice_assign(2, &positions.starts, &as_type(new, cache.dtype())?)
+        let append = |cache: &Tensor, new: &Tensor| {
+            cache.slice_assign(2, &positions.starts, &new.cast(cache.dtype())?)
         };
         append(&self.keys, keys).and_then(|()| append(&self.values, values))
     }

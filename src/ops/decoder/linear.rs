@@ -90,13 +90,9 @@ impl<'a> LinearOptions<'a> {
             Some((weight, epsilon)) => {
                 input.rms_norm(-1, NormOptions::new(epsilon).weight(weight).output(dtype))
             }
-            None => as_type(input, dtype),
+            None => input.cast(dtype),
         }
     }
-}
-
-pub(super) fn as_type(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
-    if tensor.dtype() == dtype { Ok(tensor.clone()) } else { tensor.cast(dtype) }
 }
 
 /// The two weights of a gated feed-forward block, for [`Tensor::gated_linear`].

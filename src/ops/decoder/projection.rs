@@ -1,7 +1,6 @@
 //! A layer's queries, keys and values, from its input to its KV cache.
 
 use super::kv_cache::NAME;
-use super::linear::as_type;
 use super::rope::rotated;
 use super::{KvCache, LinearOptions, Positions};
 use crate::ops::quantized::{Heads, Pairing};
@@ -43,7 +42,7 @@ impl QkvWeights {
         let join = |run: &[(&PackedWeights, Option<&Tensor>)]| {
             let biases = run
                 .iter()
-                .filter_map(|layer| Some(as_type(layer.1?, DType::F32)))
+                .filter_map(|layer| Some(layer.1?.cast(DType::F32)))
                 .collect::<Result<Vec<_>>>()?;
             let bias = (!biases.is_empty()).then(|| Tensor::concat(&biases, 0)).transpose()?;
             let Some(first) = run[0].0.blocks().filter(|_| run.len() > 1) else {
