@@ -117,7 +117,7 @@ impl Engine {
         passes::place(&mut model);
         let appended = caches::appended_inputs(&model.graph);
         let layers = steps::Layers::of(&mut model, &appended);
-        let padded_layers = padding::Layers::of(&model);
+        let padded_layers = padding::Layers::of(&mut model);
         let ports = |ids: &[ValueId], steering: &[bool]| {
             let port = |(place, &id): (usize, &ValueId)| {
                 let ValueInfo { name, dtype, shape, .. } = model[id].clone();

@@ -196,7 +196,7 @@ impl Survey<'_> {
                 let results = engine.run_eagerly(&request, &Generators::default())?;
                 // Layers that cannot be captured run eagerly.
                 engine.rehearse_step(&request, &results).ok();
-                if let Some(layers) = &engine.padded_layers {
+                if let Some(layers) = engine.padded_layers.as_ref().filter(|it| it.suit(&request)) {
                     let generators = Generators::default();
                     let padded = Halted::start(engine, layers, &request, &generators)?.rehearse();
                     padded.and_then(|results| outputs::rehearse(engine, results)).ok();

@@ -7,6 +7,7 @@ use crate::engine::array::Array;
 use crate::engine::model::{Graph, Model, Node, ValueId};
 use crate::engine::ops::fused::{ADD_NORM, ATTENTION, MATMUL, MATMUL_NORM, ROTATE};
 use crate::engine::passes;
+use crate::engine::request::Request;
 use crate::engine::shapes::{Site, Size, product, rules};
 
 const MATMULS: [&str; 3] = [MATMUL, MATMUL_NORM, "MatMul"];
@@ -45,6 +46,8 @@ pub(crate) struct Layers {
     pub(super) results: Vec<(ValueId, usize)>,
     /// The targets of their `Reshape`s, which hold for any length. These values are not the model's.
     pub(super) targets: Vec<(ValueId, Array)>,
+    /// The pairs of `[input, axis]` that have to be equally long for all this to hold.
+    equal_axes: Vec<[[usize; 2]; 2]>,
 }
 
 /// How a node carries its tokens through.
@@ -149,7 +152,18 @@ enum Stage {
 
 impl Layers {
     /// `None` unless they hold most of the model's matmuls, and attention over a dynamic length.
-    pub fn of(model: &Model) -> Option<Self> {
+    pub fn of(model: &mut Model) -> Option<Self> {
+        model.graph.nodes.iter().find(|node| node.op == ATTENTION)?;
+        let (found, equal_axes) = model.with_equal_names(Self::find);
+        Some(Self { equal_axes, ..found? })
+    }
+
+    pub fn suit(&self, request: &Request) -> bool {
+        let size = |[input, axis]: [usize; 2]| request.inputs[input].shape()[axis];
+        self.equal_axes.iter().all(|&[first, other]| size(first) == size(other))
+    }
+
+    fn find(model: &Model) -> Option<Self> {
         let nodes = &model.graph.nodes;
         let queries = nodes.iter().find(|node| node.op == ATTENTION)?.input(0)?;
         let q_len = model.shape(queries)?.iter().nth_back(1).filter(|len| len.fixed().is_none())?;
@@ -197,7 +211,12 @@ impl Layers {
                     Stage::Layers
                 }
                 None if latest == Stage::Before => Stage::Before,
-                None => Stage::After,
+                None => {
+                    if latest == Stage::Layers {
+                        log::debug!("{} {:?} may mix tokens", node.op, node.name);
+                    }
+                    Stage::After
+                }
             };
             stages.extend(node.outputs.iter().flatten().map(|&id| (id, stage)));
             staged.push((stage, node));
@@ -235,6 +254,14 @@ impl Layers {
             tokens.axes(id) == Some(axes)
                 && model.shape(id).is_some_and(|shape| shape.contains(len))
         });
-        (pays && leads).then_some(Self { graph, first, end, reads, results, targets })
+        (pays && leads).then_some(Self {
+            graph,
+            first,
+            end,
+            reads,
+            results,
+            targets,
+            equal_axes: Vec::new(),
+        })
     }
 }

@@ -117,3 +117,27 @@ fn a_padded_replay_needs_no_pipeline_that_was_not_prepared() -> Result<()> {
     assert_eq!(engine.context().core().caches.pipeline_count(), compiled);
     Ok(())
 }
+
+/// As transformers exports it. With a larger batch in the mask, the reshape would join different tokens.
+#[test]
+fn a_reshape_by_the_inputs_batch_is_replayed_only_while_the_masks_is_the_same() -> Result<()> {
+    let mut s = Sketch::new(17);
+    let (x, mask) =
+        (s.named(F32, &["batch", "tokens", "32"]), s.named(F32, &["batch", "1", "1", "tokens"]));
+    let heads = [(); 3].map(|()| s.heads(x, 32, 4));
+    let attended = s.attended(heads, |s, scores| s.node("Add", &[scores, mask], &[]));
+    let joined = s.reshaped(attended, x, &[Err(0), Err(1), Ok(-1), Ok(32)]);
+    let y = (0..2).fold(joined, |y, _| s.with_noise("MatMul", y, &[32, 32]));
+    let context = Context::new(&Adapter::preferred()?, ContextConfig::default())?;
+    let engine = Engine::builder().context(&context).build_model(s.finish(&[y]))?;
+    let mut execution = ExecutionContext::new(&engine);
+    for (tokens, masks, replays) in
+        [(5, 1, false), (6, 1, true), (7, 2, false), (8, 2, false), (9, 1, true)]
+    {
+        let inputs = [noise(&[1, tokens, 32], 1), noise(&[masks, 1, 1, tokens], 2)];
+        let (found, replayed) = run(&mut execution, &inputs)?;
+        assert_eq!(replayed, replays, "at {tokens}");
+        assert_close(&found[0], &s.run(&[y], &inputs)?[0], 1e-4);
+    }
+    Ok(())
+}

@@ -13,6 +13,7 @@ pub(crate) mod rules;
 mod site;
 mod size;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use site::{Site, from_start};
@@ -131,6 +132,35 @@ impl Model {
         self.infer_sources(&graph.inputs);
         self.infer_graph(&graph);
         self.graph = graph;
+    }
+
+    /// What `find` sees if the inputs' axes of one name are equally long, and the pairs of `[input, axis]`
+    /// that a run has to compare before it relies on that.
+    pub fn with_equal_names<T>(
+        &mut self,
+        find: impl FnOnce(&Self) -> T,
+    ) -> (T, Vec<[[usize; 2]; 2]>) {
+        let (facts, graph) = (self.facts.clone(), std::mem::take(&mut self.graph));
+        let (mut firsts, mut pairs) = (HashMap::new(), Vec::new());
+        for (input, &id) in graph.inputs.iter().enumerate() {
+            let Some(dims) = &self[id].shape else { continue };
+            let size = |(axis, dim): (usize, &Dim)| match dim {
+                &Dim::Fixed(size) => size.into(),
+                Dim::Dynamic(name) if name.is_empty() => Size::UNKNOWN,
+                Dim::Dynamic(name) => {
+                    let first = *firsts.entry(name.clone()).or_insert([input, axis]);
+                    pairs.extend((first != [input, axis]).then_some([first, [input, axis]]));
+                    Symbol::Axis(graph.inputs[first[0]], first[1]).into()
+                }
+            };
+            let fact = Fact::of(dims.iter().enumerate().map(size));
+            self.set_fact(id, fact);
+        }
+        self.infer_graph(&graph);
+        self.graph = graph;
+        let found = find(self);
+        self.facts = facts;
+        (found, pairs)
     }
 
     fn infer_graph(&mut self, graph: &Graph) {
