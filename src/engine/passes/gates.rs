@@ -8,7 +8,7 @@ use crate::engine::ops::fused::{ACTIVATION, GATED, PARAMETERS};
 pub(super) fn fuse(rewriter: &mut Rewriter, node: &Node) -> Option<Node> {
     let (parts, activation) = either_order(node, "Mul", |gate, value| {
         let nodes = [rewriter.single_use_producer(gate)?, rewriter.single_use_producer(value)?];
-        let [gate, value] = nodes.map(|node| Linear::of(rewriter.model, node));
+        let [gate, value] = nodes.map(|node| Linear::of(rewriter, node));
         let (gate, value) =
             gate.zip(value).filter(|(a, b)| a.n == b.n && a.goes_with(b, rewriter.model))?;
         let mut activation = nodes[0].attributes.clone();

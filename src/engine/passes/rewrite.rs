@@ -3,16 +3,19 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::linear::Linear;
+use super::linear::{Constants, Linear};
 use super::types::type_node;
 use crate::engine::array::Array;
 use crate::engine::model::{Attribute, Graph, Model, Node, ValueId, ValueInfo};
-use crate::engine::ops;
+use crate::engine::ops::{self, fused};
 use crate::engine::shapes::{Site, Size};
 use crate::tensor::DType;
 
 /// The most factors that are taken from one product.
 const MAX_FACTORS: usize = 8;
+
+/// A part's weights and bias, whether it is transposed, and whether the parts are interleaved.
+type JointPart = (Constants, Option<ValueId>, [bool; 2]);
 
 /// What a rule can see and change: the model, with the nodes of one graph before the current one.
 /// A value of an enclosing graph has no producer here, so no rule moves work into a loop.
@@ -26,7 +29,7 @@ pub(super) struct Rewriter<'a> {
     /// That of the current node, which those that a rule inserts are named after.
     name: String,
     keeps_any: bool,
-    joints: HashMap<Vec<(ValueId, Option<ValueId>, bool)>, Linear>,
+    joints: HashMap<Vec<JointPart>, Linear>,
     /// The `vkiln.Blocks` for a value whose reader wants lines along an axis, and may insist on that.
     pub blocks: HashMap<(ValueId, usize, bool), Node>,
 }
@@ -134,11 +137,20 @@ impl Rewriter<'_> {
 
     /// [`Linear::joined`], once for all the layers or branches that share these weights.
     pub fn joined(&mut self, parts: &[Linear], interleaved: bool) -> Option<Linear> {
-        let key =
-            Vec::from_iter(parts.iter().map(|part| (part.weights, part.bias, part.transposed)));
+        let key = Vec::from_iter(
+            parts.iter().map(|part| (part.constants, part.bias, [part.transposed, interleaved])),
+        );
         let known = self.joints.get(&key).map(|&joint| Linear { input: parts[0].input, ..joint });
-        let joint = known.or_else(|| Linear::joined(parts, interleaved, self.model))?;
+        let mut joint = known.or_else(|| Linear::joined(parts, interleaved, self.model))?;
         self.joints.insert(key, joint);
+        if let Some(blocks) = joint.blocks {
+            joint.weights = self.insert(new_node(
+                fused::BLOCKS,
+                fused::OPSET,
+                &joint.constants,
+                blocks.attributes(),
+            ))?;
+        }
         parts.iter().for_each(|part| self.release(part.weights));
         Some(joint)
     }
@@ -237,9 +249,12 @@ impl Rewriter<'_> {
     /// Drops a constant whose last reader is being replaced, so that two forms of it do not pile up.
     pub fn release(&mut self, value: ValueId) {
         let Some(readers) = self.readers.get_mut(value.index()) else { return };
+        let was_last = *readers == 1;
         *readers = readers.saturating_sub(1);
-        if *readers == 0 {
+        if was_last {
             self.model[value].constant = None;
+            let parts = self.made_by(value, fused::BLOCKS).map(|node| node.inputs.clone());
+            parts.into_iter().flatten().flatten().for_each(|part| self.release(part));
         }
     }
 

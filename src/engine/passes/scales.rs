@@ -14,7 +14,8 @@ pub(super) fn fold(rewriter: &mut Rewriter, node: &Node) -> Option<Node> {
         let matmul = rewriter
             .single_use_producer(value)
             .filter(|node| !node.attributes.contains_key(ACTIVATION))?;
-        let (linear, array) = (Linear::of(rewriter.model, matmul)?, rewriter.constant(factor)?);
+        let linear = Linear::of(rewriter, matmul).filter(|linear| linear.blocks.is_none())?;
+        let array = rewriter.constant(factor)?;
         let fits = array.shape().len() <= rewriter.shape(value).map_or(1, <[_]>::len)
             && (array.len() == 1
                 || (array.len() == linear.n && array.shape().last() == Some(&linear.n)));

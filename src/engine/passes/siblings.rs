@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::linear::Linear;
 use super::rewrite::{Rewriter, new_node};
 use crate::engine::model::{Attribute, Node, ValueId};
-use crate::engine::ops::fused::{ACTIVATION, SIBLINGS};
+use crate::engine::ops::fused::{ACTIVATION, BLOCKS, SIBLINGS};
 
 const MAX_SIBLINGS: usize = 8;
 /// Each result has to start on a whole vector, or its readers would copy it.
@@ -14,12 +14,17 @@ const ALIGNMENT: usize = 8;
 
 /// Adds a graph's `nodes` to the rewriter.
 pub(super) fn merge(rewriter: &mut Rewriter, nodes: Vec<Node>) {
+    // Quantised weights go first, so that their readers' producers are known.
+    let (weights, nodes): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| {
+        node.op == BLOCKS && node.inputs.iter().flatten().all(|&id| rewriter.constant(id).is_some())
+    });
+    weights.into_iter().for_each(|node| rewriter.push(node));
     let mut by_input = BTreeMap::<ValueId, Vec<Vec<(usize, Linear)>>>::new();
     for (index, node) in nodes.iter().enumerate() {
         let is_plain =
             !node.attributes.contains_key(ACTIVATION) && matches!(node.outputs[..], [Some(_)]);
         let Some(linear) =
-            Linear::of(rewriter.model, node).filter(|it| is_plain && it.n % ALIGNMENT == 0)
+            Linear::of(rewriter, node).filter(|it| is_plain && it.n % ALIGNMENT == 0)
         else {
             continue;
         };

@@ -4,6 +4,7 @@ use super::{ACTIVATION, BIAS, GATED, PARAMETERS, RESIDUAL, SCALE};
 use crate::engine::call::{Call, Outputs, one};
 use crate::engine::model::Node;
 use crate::engine::ops::nn::{self, is_by_column, norm_options, trailing_norm};
+use crate::engine::value::Value;
 use crate::tensor::DType::{self, F32};
 use crate::tensor::{Dims, broadcast_shapes};
 use crate::{Activation, Epilogue, IntegerOptions, PackedWeights, Result, Tensor};
@@ -87,11 +88,12 @@ pub(super) fn matmul(call: &Call) -> Result<Outputs> {
     if !call.node.flag(GATED, false)? {
         return one(fused_matmul(call, &a, output)?);
     }
-    one(with_epilogue(call, output, |epilogue| match call.value(1)?.packed_floats() {
-        Some(weights) => a.matmul_weights_gated(weights, epilogue),
-        _ => call
-            .matmul(&a, call.node.flag("transB", false)?, epilogue.only_addends())?
-            .gated(epilogue, output),
+    let transposed = call.node.flag("transB", false)?;
+    one(with_epilogue(call, output, |epilogue| match call.value(1)? {
+        Value::Packed(stored, weights) if stored.transposed == transposed => {
+            a.matmul_weights_gated(weights, epilogue)
+        }
+        _ => call.matmul(&a, transposed, epilogue.only_addends())?.gated(epilogue, output),
     })?)
 }
 

@@ -90,7 +90,7 @@ fn a_tied_table_is_looked_up_and_multiplied_by() {
         (s.node("Gather", &[table, ids], &[]), s.node("Transpose", &[table], &[]));
     let y = s.node("MatMul", &[rows, transposed], &[]);
     let left = after(&s, &[y], &[levels(I64, &[2, 3], -70..70)], optimised);
-    assert_eq!(left, ["vkiln.Blocks", "Gather", "vkiln.Blocks", "MatMul"]);
+    assert_eq!(left, ["vkiln.Blocks", "vkiln.Blocks", "Gather", "MatMul"]);
     assert!(s.build(&[y], false).unwrap().weight_bytes() < 70 * 64);
 }
 
@@ -185,5 +185,39 @@ fn dynamic_levels_follow_the_formula_in_any_size_and_order() {
                 .ints()
                 .eq(x.iter().map(|x| ((x / step).round_ties_even() + zero) as u8 as i64))
         );
+    }
+}
+
+#[test]
+fn quantised_matrices_with_one_input_are_joined_if_they_are_quantised_alike() {
+    let mut s = Sketch::new(21);
+    let x = s.input(F32, 2);
+    let mut layer = |n, least: i64, block_len: usize| {
+        let by_block = [64 / block_len, n];
+        let parts = [
+            levels(U8, &[64, n], least..16),
+            scales(&by_block, 0.01),
+            levels(U8, &by_block, least..16),
+        ];
+        let weights =
+            s.dequantised(&parts, &[("axis", Int(0)), ("block_size", Int(block_len as i64))]);
+        s.node("MatMul", &[x, weights], &[])
+    };
+    let [gate, up, q, k, other] = [(64, 0, 32), (64, 1, 32), (72, 2, 32), (80, 3, 32), (72, 4, 16)]
+        .map(|(n, least, block_len)| layer(n, least, block_len));
+    let gate = s.node("Relu", &[gate], &[]);
+    let outputs = [s.node("Mul", &[gate, up], &[]), q, k, other];
+    for rows in [1, 20] {
+        let inputs = [noise(&[rows, 64], 1)];
+        let left = after(&s, &outputs, &inputs, optimised);
+        let count = |part: &str| left.iter().filter(|op| op.ends_with(part)).count();
+        assert_eq!(["Blocks", "MatMul", "Split"].map(count), [3, 3, 1], "{left:?}");
+
+        let (expected, engine) =
+            (s.run(&outputs, &inputs).unwrap(), s.build(&outputs, true).unwrap());
+        let loaded = Engine::builder().load_bytes(&engine.to_bytes().unwrap()).unwrap();
+        for (found, expected) in run(&loaded, &inputs).unwrap().iter().zip(&expected) {
+            assert_close(found, expected, 5e-3);
+        }
     }
 }
