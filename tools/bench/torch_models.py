@@ -171,28 +171,35 @@ def export_model(folder: Path, name: str) -> None:
     )
 
 
-def export_decoder(folder: Path) -> None:
-    """Its weights are f16, as those of published decoders are."""
+def make_decoder() -> Decoder:
+    """In f32, with weights that f16 holds exactly."""
     torch.manual_seed(0)
-    decoder, ids = (
-        Decoder().eval().half().float().to(DEVICE),
-        torch.randint(1000, (1, 128), device=DEVICE),
-    )
-    save(folder, DECODER, {"token": ids, "output": decoder.last_logits(ids)})
-    cache = decoder.half().cache(5)
+    decoder: Decoder = Decoder().eval().half().float().to(DEVICE)
+    return decoder
+
+
+def write_decoder(decoder: Decoder, path: Path) -> None:
+    cache = decoder.cache(5)
     past, present = (
         [f"{word}{index}" for index in range(len(cache))] for word in ("past", "present")
     )
     torch.onnx.export(
         decoder,
-        (ids[:, :1], *cache),
-        str(folder / f"{DECODER}.onnx"),
+        (torch.zeros((1, 1), dtype=torch.long, device=DEVICE), *cache),
+        str(path),
         input_names=["token", *past],
         output_names=["output", *present],
         dynamic_axes={name: {2: "past"} for name in past},
         opset_version=OPSET,
         dynamo=False,
     )
+
+
+def export_decoder(folder: Path) -> None:
+    """Its weights are f16, as those of published decoders are."""
+    decoder, ids = make_decoder(), torch.randint(1000, (1, 128), device=DEVICE)
+    save(folder, DECODER, {"token": ids, "output": decoder.last_logits(ids)})
+    write_decoder(decoder.half(), folder / f"{DECODER}.onnx")
 
 
 def export(folder: Path, name: str) -> None:
