@@ -184,7 +184,7 @@ impl Case {
         self
     }
 
-    /// The kernel that has to run if the Context uses matrix units.
+    /// The kernel that has to run if the Context uses matrix units, or several with " or " between them.
     pub fn on_matrix_units(&mut self, kernel: &'static str) -> &mut Self {
         self.matrix_kernel = Some(kernel);
         self

@@ -117,7 +117,9 @@ impl<'a> Worker<'a> {
 
 fn check_ran(profile: &Profile, case: &Case, kernel: &str) -> Result<()> {
     let mut entries = profile.entries().iter();
-    if entries.any(|entry| entry.name() == kernel && entry.label() == Some(&case.name)) {
+    if entries.any(|entry| {
+        kernel.split(" or ").any(|name| entry.name() == name) && entry.label() == Some(&case.name)
+    }) {
         return Ok(());
     }
     Err(Failure(format!("the Context uses matrix units, but {kernel} did not run")))

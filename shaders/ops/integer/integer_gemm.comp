@@ -3,7 +3,10 @@
 // device has dot products. A workgroup of 16 × 8 invocations computes TILE × TILE of one group's result.
 //
 // It sums a·b, and each line of A and of B, from which the zero points' terms follow at the end.
-// A TILE of 0 is for depthwise convolutions: an invocation then computes one result by itself.
+// Two other forms have a TILE of 0:
+// - With a TEAM, which is for results too small to fill the device: so many invocations split K for TEAM_ROWS × 4
+//   results, and read straight from memory.
+// - Without, which is for depthwise convolutions: an invocation computes one result by itself.
 //
 // variant dot: NARROW DOT
 #ifdef DOT
@@ -22,6 +25,9 @@ layout(constant_id = 2) const uint WIDTH_0 = 16;
 layout(constant_id = 3) const uint WIDTH_1 = 16;
 // A convolution's.
 layout(constant_id = 4) const uint GROUPS = 1;
+// 0, or a power of two from 4.
+layout(constant_id = 5) const uint TEAM = 0;
+layout(constant_id = 6) const uint TEAM_ROWS = 4;
 
 #include "ops/integer/operands.glsl"
 
@@ -72,7 +78,8 @@ void compute_alone() {
         int x = zero_point(a, COUNT_EACH, A_TYPE, index == ~0u ? 0 : index) - zero_of_a;
         sum += index == ~0u ? 0 : x * (zero_point(b, COUNT_EACH, B_TYPE, channel * TAPS * channels + at) - zero_of_b);
     }
-    store_sum(group, uvec2(row, channel % n), sum);
+    uvec2 at = uvec2(row, channel % n);
+    store_sum(group, at, sum, load_ending(group, at));
 }
 
 void compute_tile() {
@@ -109,16 +116,63 @@ void compute_tile() {
     UNROLLED(i, FOUR) atomicAdd(line_sums[id / RUNS + i * SIDE / 2], own_sums[i]);
     barrier();
 
-    UNROLLED(i, ROWS) UNROLLED(j, COLUMNS) {
-        uvec2 in_tile = own + uvec2(16 * i, 8 * j), at = origin + in_tile;
-        int zero_of_a = a_zero(group, at.x), zero_of_b = b_zero(group, at.y);
-        int sum = sums[i * COLUMNS + j] - zero_of_b * (line_sums[in_tile.x] - int(k) * zero_of_a)
-            - zero_of_a * line_sums[SIDE + in_tile.y];
-        if (at.x < m && at.y < n) store_sum(group, at, sum);
+    UNROLLED(i, ROWS) {
+        Ending endings[COLUMNS];
+        UNROLLED(j, COLUMNS) {
+            uvec2 in_tile = own + uvec2(16 * i, 8 * j), at = origin + in_tile;
+            int zero_of_a = a_zero(group, at.x), zero_of_b = b_zero(group, at.y);
+            sums[i * COLUMNS + j] -= zero_of_b * (line_sums[in_tile.x] - int(k) * zero_of_a)
+                + zero_of_a * line_sums[SIDE + in_tile.y];
+            endings[j] = load_ending(group, at);
+        }
+        UNROLLED(j, COLUMNS) store_sum(group, origin + own + uvec2(16 * i, 8 * j), sums[i * COLUMNS + j], endings[j]);
+    }
+}
+
+const uint MEMBERS = TEAM == 0 ? 1 : TEAM, TEAM_SUMS = 4 * TEAM_ROWS, TEAM_LINES = TEAM_ROWS + 4;
+// The sums that a member adds up and stores.
+const uint OWN_SUMS = (TEAM_SUMS + MEMBERS - 1) / MEMBERS;
+// By sum and invocation, with padding against bank conflicts.
+shared int team_sums[TEAM == 0 ? 1 : TEAM_SUMS * (gl_WorkGroupSize.x + 1)];
+
+void compute_in_team() {
+    uint id = gl_LocalInvocationID.x, group = gl_WorkGroupID.y, k = TAPS * channels, member = id % MEMBERS;
+    uint team = gl_GlobalInvocationID.x / MEMBERS, teams_n = (n + 3) / 4, padding = (uint(a_zero(group, 0)) & 0xff) * EACH_BYTE;
+    uvec2 origin = uvec2(team / teams_n * TEAM_ROWS, team % teams_n * 4);
+    // Those of A, and then those of B.
+    Row lines[TEAM_LINES];
+    int zeros[TEAM_LINES], own_sums[TEAM_LINES], sums[TEAM_SUMS];
+    UNROLLED(i, TEAM_LINES) {
+        uint column = min(origin.y + i - TEAM_ROWS, n - 1);
+        lines[i] = i < TEAM_ROWS ? row_of(group, origin.x + i) : Row((group * n + column) * k, uvec3(0));
+        zeros[i] = i < TEAM_ROWS ? a_zero(group, origin.x + i) : b_zero(group, column);
+        own_sums[i] = 0;
+    }
+    UNROLLED(i, TEAM_SUMS) sums[i] = 0;
+    Ending endings[OWN_SUMS];
+    UNROLLED(j, OWN_SUMS) endings[j] = load_ending(group, origin + uvec2((member + j * MEMBERS) / 4, member % 4));
+    for (uint k_at = 16 * member; k_at < k; k_at += 16 * MEMBERS) {
+        uvec4 runs[TEAM_LINES];
+        UNROLLED(i, TEAM_LINES) runs[i] = fetch(i >= TEAM_ROWS, lines[i], padding, k_at);
+        UNROLLED(i, TEAM_LINES) own_sums[i] += dot16(runs[i], uvec4(EACH_BYTE));
+        UNROLLED(i, TEAM_SUMS) sums[i] += dot16(runs[i / 4], runs[TEAM_ROWS + i % 4]);
+    }
+    UNROLLED(i, TEAM_SUMS) {
+        uint row = i / 4, column = TEAM_ROWS + i % 4;
+        int centred = own_sums[row] - (member == 0 ? int(k) * zeros[row] : 0);
+        team_sums[i * (gl_WorkGroupSize.x + 1) + id] = sums[i] - zeros[column] * centred - zeros[row] * own_sums[column];
+    }
+    barrier();
+    if (member < TEAM_SUMS) UNROLLED(j, OWN_SUMS) {
+        uint i = member + j * MEMBERS;
+        int sum = 0;
+        UNROLLED(other, MEMBERS) sum += team_sums[i * (gl_WorkGroupSize.x + 1) + id - member + other];
+        store_sum(group, origin + uvec2(i / 4, i % 4), sum, endings[j]);
     }
 }
 
 void main() {
-    if (TILE == 0) compute_alone();
+    if (TEAM > 0) compute_in_team();
+    else if (TILE == 0) compute_alone();
     else compute_tile();
 }

@@ -14,6 +14,8 @@ layout(constant_id = 16) const bool HAS_INPUT_SCALE = false;
 layout(constant_id = 17) const bool HAS_INTEGER_BIAS = false;
 // A convolution's result is channels-last.
 layout(constant_id = 18) const bool IS_CONV = false;
+// A convolution's `channels`, by which each load divides.
+layout(constant_id = 19) const uint CONV_CHANNELS = 1;
 // The taps, strides, dilations and padding of its three axes.
 layout(constant_id = 20) const uint WINDOW_0 = 1;
 layout(constant_id = 21) const uint WINDOW_1 = 1;
@@ -78,26 +80,41 @@ Row row_of(uint group, uint row) {
 // The index in A of a row's element `k_at`, or ~0 if that is padding.
 uint a_index(Row row, uint k_at) {
     if (!IS_CONV) return row.start + k_at * strides[1];
-    uint tap = TAPS == 1 ? 0 : k_at / channels;
+    uint tap = TAPS == 1 ? 0 : k_at / CONV_CHANNELS;
     uvec3 taps = uvec3(tap / WINDOW_2 / WINDOW_1, tap / WINDOW_2 % WINDOW_1, tap % WINDOW_2);
     uvec3 at = row.corner + taps * uvec3(WINDOW_6, WINDOW_7, WINDOW_8);
-    uint index = row.start + (k_at - tap * channels) * strides[1] + at.x * strides[2] + at.y * strides[3] + at.z * strides[4];
+    uint index = row.start + (k_at - tap * CONV_CHANNELS) * strides[1] + at.x * strides[2] + at.y * strides[3] + at.z * strides[4];
     return all(lessThan(at, uvec3(image[0], image[1], image[2]))) ? index : ~0u;
 }
 
-void store_sum(uint group, uvec2 at, int sum) {
+uint result_index(uint group, uvec2 at) { return IS_CONV ? (at.x * GROUPS + group) * n + at.y : (group * m + at.x) * n + at.y; }
+
+// What a result needs from memory. It is loaded apart from its use, so that nothing has to wait for it.
+struct Ending { int bias, zero_point; float scale, addend; };
+
+Ending load_ending(uint group, uvec2 at) {
+    at = min(at, uvec2(m, n) - 1);
     uint channel = IS_CONV ? group * n + at.y : at.y;
-    uint index = IS_CONV ? at.x * GROUPS * n + channel : (group * m + at.x) * n + channel, value;
-    if (HAS_INTEGER_BIAS) sum += int(bias.words[channel]);
-    if (OUTPUT_TYPE == TYPE_I32) {
-        value = uint(sum);
-    } else {
-        float scale = uintBitsToFloat(scales.words[SCALE_COUNT == COUNT_EACH ? channel : 0]);
-        precise float scaled = float(sum) * (HAS_INPUT_SCALE ? uintBitsToFloat(input_scale.words[0]) * scale : scale);
+    Ending ending = Ending(HAS_INTEGER_BIAS ? int(bias.words[channel]) : 0, 0, 0.0, 0.0);
+    if (OUTPUT_TYPE == TYPE_I32) return ending;
+    ending.scale = uintBitsToFloat(scales.words[SCALE_COUNT == COUNT_EACH ? channel : 0]);
+    if (HAS_INPUT_SCALE) ending.scale *= uintBitsToFloat(input_scale.words[0]);
+    if (OUTPUT_TYPE == TYPE_F32) ending.addend = addend(channel, result_index(group, at));
+    else ending.zero_point = int(load(uvec2(residual), OUTPUT_TYPE, 0));
+    return ending;
+}
+
+void store_sum(uint group, uvec2 at, int sum, Ending ending) {
+    if (at.x >= m || at.y >= n) return;
+    uint index = result_index(group, at), value = uint(sum + ending.bias);
+    precise float scaled = float(int(value)) * ending.scale;
+    if (OUTPUT_TYPE == TYPE_F32) {
+        float result = activate(HAS_ADDENDS ? scaled + ending.addend : scaled);
+        value = floatBitsToUint(HAS_LATE_RESIDUAL ? result + load_float(residual, RESIDUAL_TYPE, index) : result);
+    } else if (OUTPUT_TYPE != TYPE_I32) {
         int lowest = OUTPUT_TYPE == TYPE_I8 ? -128 : 0;
-        if (OUTPUT_TYPE == TYPE_F32) value = floatBitsToUint(finish(scaled, channel, index));
-        else value = uint(clamp(int(roundEven(clamp(is_nan(scaled) ? 0.0 : scaled, -512.0, 512.0)))
-            + int(load(uvec2(residual), OUTPUT_TYPE, 0)), lowest, lowest + 255));
+        int level = int(roundEven(clamp(is_nan(scaled) ? 0.0 : scaled, -512.0, 512.0))) + ending.zero_point;
+        value = uint(clamp(level, lowest, lowest + 255));
     }
     store(uvec2(c), OUTPUT_TYPE, index, value);
 }

@@ -2,6 +2,7 @@
 // straight from memory. src/ops/matmul/weights/fragment_layout.rs derives the constants.
 //
 // The including shader first includes fragments.glsl and epilogue.glsl.
+#include "ops/matmul/layout_tables.glsl"
 
 // The fragment layouts of the input (X) and of the accumulators (SUMS), as `FragmentLayout` describes them
 // on the host. An invocation holds HEIGHT elements in each of 8 / HEIGHT columns. The other constants are
@@ -32,14 +33,6 @@ const uint X_ROWS = 8 / X_HEIGHT, BLOCK_FRAGMENTS = X_ROWS, BLOCK_RUNS = SIDE / 
 // From the fragments of one tile, an invocation gets RUN neighbours in each of its rows: VECTORS vec4s in
 // all.
 const uint RUN = SUMS_HEIGHT < 4 ? 4 : SUMS_HEIGHT, PANEL_FRAGMENTS = RUN / SUMS_HEIGHT, VECTORS = 2 * PANEL_FRAGMENTS;
-
-uint entry(uint table, uint index) { return table >> 4 * index & 15; }
-
-uint of_invocation(uint table) {
-    uint sum = 0;
-    UNROLLED(bit, FOUR + 1) sum += (gl_SubgroupInvocationID >> bit & 1) * entry(table, bit);
-    return sum;
-}
 
 // Where element `e` of a tile's fragment lies among the floats of that tile's vec4s.
 uint place_in_vectors(uint fragment, uint e) {

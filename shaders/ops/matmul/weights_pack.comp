@@ -1,9 +1,10 @@
 #version 460
-// Packs a K × N matrix of 16-bit elements for matmul_weights.comp, as [N / PANEL_N, K / BLOCK_K, block].
-// Within a block, an element's packed index is its row-major index with the bits permuted.
+// Packs a K × N matrix of 16-bit elements as [N / PANEL_N, K / BLOCK_K, block]: the weights of
+// matmul_weights.comp, or the transposed input of quantized_fragments.comp. Within a block, an element's packed
+// index is its row-major index with the bits permuted.
 //
 // An invocation writes eight packed elements, and a workgroup shares nothing. Columns past N repeat the
-// last one: they reach only accumulators that are not stored.
+// last one: they reach only accumulators that are not stored. K is padded with zeros.
 //
 // variant narrow: NARROW
 #include "include/prelude.glsl"
@@ -20,7 +21,7 @@ layout(constant_id = 4) const uint HIGH_BITS = 0;
 layout(push_constant) uniform Arguments {
     In matrix;
     Out packed;
-    uint count, blocks_k, n;
+    uint count, blocks_k, k, n;
     uint k_stride, n_stride;
 };
 
@@ -39,7 +40,8 @@ void main() {
         uint place = first | plain_place(e);
         uint k_at = block % blocks_k * BLOCK_K + place / PANEL_N;
         uint column = min(block / blocks_k * PANEL_N + place % PANEL_N, n - 1);
-        words[e / 2] |= load(uvec2(matrix), TYPE_U16, k_at * k_stride + column * n_stride) << e % 2 * 16;
+        uint element = load(uvec2(matrix), TYPE_U16, min(k_at, k - 1) * k_stride + column * n_stride);
+        words[e / 2] |= (k_at < k ? element : 0) << e % 2 * 16;
     }
     Quads(packed).items[run] = words;
 }

@@ -8,7 +8,9 @@ layout(constant_id = 10) const bool FIXED_POINT = false;
 const bool FIXED_POINT = false;
 #endif
 
-const uint THREADS = gl_WorkGroupSize.x, CHUNK = THREADS_K * STEPS;
+const uint THREADS = gl_WorkGroupSize.x, TEAMS = THREADS / THREADS_K;
+// In blocks.
+const uint ROUND = THREADS_K * STEPS;
 // A run is the eight elements that an invocation stages at once.
 const uint CHUNK_RUNS = 4 * CHUNK, THREAD_RUNS = (CHUNK_RUNS + THREADS - 1) / THREADS;
 // The vectors of a staged block. The last has the power of two and the sums of each half, or is padding. An odd
@@ -19,14 +21,36 @@ shared uvec4 staged[VECTORS * CHUNK * RECORD];
 // This invocation's part of each row's sum of squares.
 float squares[VECTORS];
 
+// This invocation's quads of a chunk, and of the norm's weight. They are as they were loaded, so that nothing
+// waits for them yet.
+uvec4 loaded[VECTORS * 2 * THREAD_RUNS], loaded_norm[2 * THREAD_RUNS];
+
+// The first element of this invocation's `quad`-th quad of the chunk from block `first`.
+uint quad_start(uint first, uint quad) { return first * BLOCK_LEN + 8 * (local_id() + quad / 2 * THREADS) + quad % 2 * 4; }
+
+uvec4 load_raw(In from, uint type, uint at) {
+    return type == TYPE_F32 ? InQuads(from).items[at / 4] : uvec4(InPairs(from).items[at / 4], 0, 0);
+}
+
+vec4 widened(uint type, uvec4 raw) {
+    return uintBitsToFloat(type == TYPE_F32 ? raw : uvec4(widen_pair(type, raw.x), widen_pair(type, raw.y)));
+}
+
+void fetch_chunk(uint first) {
+    UNROLLED(quad, 2 * THREAD_RUNS) {
+        uint at = min(quad_start(first, quad), k - 1);
+        UNROLLED(v, VECTORS) loaded[quad * VECTORS + v] = load_raw(x, INPUT_TYPE, min(v, m - 1) * ((k + 3) / 4 * 4) + at);
+        if (NORMALIZES) loaded_norm[quad] = load_raw(norm_weight, NORM_TYPE, at);
+    }
+}
+
 // Zeros past the end of the row.
-vec4 input_quad(uint v, uint at) {
-    uint row_len = (k + 3) / 4 * 4, inside = at < k ? at : 0;
-    vec4 quad = uintBitsToFloat(load4(uvec2(x), INPUT_TYPE, min(v, m - 1) * row_len + inside));
-    quad = mix(vec4(0.0), quad, bvec4(at < k));
-    if (!NORMALIZES) return quad;
-    squares[v] += dot(quad, quad);
-    return quad * uintBitsToFloat(load4(uvec2(norm_weight), NORM_TYPE, inside));
+vec4 input_quad(uint v, uint first, uint quad) {
+    vec4 values = widened(INPUT_TYPE, loaded[quad * VECTORS + v]);
+    bvec4 inside = bvec4(quad_start(first, quad) < k);
+    if (!NORMALIZES) return mix(vec4(0.0), values, inside);
+    squares[v] += inside.x ? dot(values, values) : 0.0;
+    return mix(vec4(0.0), values * widened(NORM_TYPE, loaded_norm[quad]), inside);
 }
 
 #ifdef DOT
@@ -82,7 +106,7 @@ void stage_chunk(uint first) {
         uint run = local_id() + i * THREADS, record = (v * CHUNK + run / 4) * RECORD;
         if (CHUNK_RUNS % THREADS != 0 && run >= CHUNK_RUNS) break;
         mat2x4 quads;
-        UNROLLED(j, QUADS / 4) quads[j] = input_quad(v, first * BLOCK_LEN + 8 * run + 4 * j);
+        UNROLLED(j, QUADS / 4) quads[j] = input_quad(v, first, 2 * i + j);
 #ifdef DOT
         if (FIXED_POINT) stage_fixed(record, run % 4, quads);
 #endif

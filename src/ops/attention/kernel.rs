@@ -3,32 +3,33 @@
 use super::coopmat_tile::CoopmatTile;
 use super::lengths::DeviceLengths;
 use super::problem::{Problem, Sizes, strides};
-use super::split::SplitKv;
+use super::split::{MAX_UNSPLIT_KEYS, SplitKv};
 use super::{MaskExtents, NAME, NanRows};
 use crate::Result;
 use crate::ops::gemm::{MATRIX_UNIT_SPEEDUP, matrix_units};
 use crate::ops::tuning::{Candidate, Name};
-use crate::ops::type_code;
+use crate::ops::{local_size, type_code};
 use crate::runtime::kernels::{self, codes};
 use crate::runtime::{Arg, Grid};
 use crate::tensor::{DType, Tensor};
 use crate::vk::MatrixShape;
 
-/// The workgroup size of the kernels that use no cooperative matrices.
-const THREADS: usize = 128;
+const TILED_THREADS: usize = 128;
 /// The most rows that one workgroup of the decode kernel takes; half that with few registers.
 const DECODE_BLOCK_ROWS: usize = 4;
 /// With more rows than this for each KV head, the decode kernel would read the cache too often.
 const DECODE_MAX_ROWS: usize = 16;
-/// The decode kernel has an invocation for every four columns of a value.
-const DECODE_MAX_HEAD_DIM: usize = 4 * THREADS;
+/// Up to so many elements of keys for each compute unit, it is fastest if each head reads them again.
+const SHORT_DECODE_ELEMENTS: usize = 1 << 17;
+const DECODE_MAX_HEAD_DIM: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kernel {
     /// `attention_tiled.comp`, which runs anywhere.
     Tiled,
-    /// `attention_decode.comp`, for one query or a few. A workgroup takes `block_rows` rows.
-    Decode { block_rows: usize },
+    /// `attention_decode.comp`, for one query or a few. A workgroup takes `block_rows` rows, and
+    /// `team` of its `threads` share a key.
+    Decode { block_rows: usize, threads: usize, team: usize },
     /// `attention_coopmat.comp`, for 16-bit types on matrix units.
     Coopmat { fragment: MatrixShape, tile: CoopmatTile },
 }
@@ -37,20 +38,24 @@ impl Candidate for Kernel {
     fn name(self) -> Name {
         match self {
             Self::Tiled => Name::new("tiled"),
-            Self::Decode { block_rows } => Name::new("decode").with("block_rows", block_rows),
+            Self::Decode { block_rows, threads, team } => Name::new("decode")
+                .with("block_rows", block_rows)
+                .with_list("threads", [threads, team]),
             Self::Coopmat { tile, .. } => tile.name(),
         }
     }
 }
 
 impl Kernel {
-    fn decode(problem @ Problem { sizes, .. }: &Problem) -> Option<Self> {
+    fn decode(problem @ Problem { sizes, .. }: &Problem, most_rows: usize) -> Option<Self> {
         let short = problem.context().description().is_short_of_registers();
         let block_rows =
-            sizes.rows().next_power_of_two().min(DECODE_BLOCK_ROWS >> u32::from(short));
+            sizes.rows().next_power_of_two().min((most_rows >> u32::from(short)).max(1));
         let fits = sizes.rows() <= DECODE_MAX_ROWS
             && sizes.head_dim.max(sizes.v_head_dim) <= DECODE_MAX_HEAD_DIM;
-        fits.then_some(Self::Decode { block_rows })
+        let team = sizes.head_dim.max(sizes.v_head_dim).div_ceil(8).next_power_of_two().max(8);
+        let threads = local_size(problem.context()) as usize;
+        fits.then_some(Self::Decode { block_rows, threads, team })
     }
 
     /// The kernels on matrix units, the default first.
@@ -63,21 +68,29 @@ impl Kernel {
 
     /// The first of these that fits:
     ///
-    /// 1. The decode kernel, for a single row: one query, without GQA.
+    /// 1. The decode kernel, for a single row: one query, without GQA or with few keys.
     /// 2. Cooperative matrices. They take a decode step with GQA too, whose packed heads are rows.
     /// 3. The decode kernel, for up to [`DECODE_MAX_ROWS`] rows.
     /// 4. The tiled kernel.
-    pub fn choose(problem: &Problem) -> Self {
-        (Self::decode(problem).filter(|_| problem.sizes.rows() == 1))
+    pub fn choose(problem @ Problem { sizes, .. }: &Problem) -> Self {
+        let elements = [sizes.batch, sizes.heads, sizes.kv_len, sizes.head_dim];
+        // Among capacities that are split, a step's time must not depend on the capacity.
+        let is_short = sizes.q_len == 1
+            && (!sizes.lengths_on_device || sizes.kv_len <= MAX_UNSPLIT_KEYS)
+            && elements.into_iter().fold(1, usize::saturating_mul)
+                <= problem.context().description().filling(SHORT_DECODE_ELEMENTS);
+        (Self::decode(problem, 1).filter(|_| sizes.rows() == 1 || is_short))
             .or_else(|| Self::coopmat(problem).next())
-            .or_else(|| Self::decode(problem))
+            .or_else(|| Self::decode(problem, DECODE_BLOCK_ROWS))
             .unwrap_or(Self::Tiled)
     }
 
     /// The kernels that tuning tries.
     pub fn candidates(problem: &Problem) -> Vec<Self> {
         let mut kernels = vec![Self::Tiled];
-        for kernel in Self::decode(problem).into_iter().chain(Self::coopmat(problem)) {
+        let decode =
+            [DECODE_BLOCK_ROWS, 1].into_iter().filter_map(|rows| Self::decode(problem, rows));
+        for kernel in decode.chain(Self::coopmat(problem)) {
             kernels.extend((!kernels.contains(&kernel)).then_some(kernel));
         }
         kernels
@@ -87,7 +100,7 @@ impl Kernel {
     fn block_rows(self) -> usize {
         match self {
             Self::Tiled => 32,
-            Self::Decode { block_rows } => block_rows,
+            Self::Decode { block_rows, .. } => block_rows,
             Self::Coopmat { fragment, tile } => {
                 (fragment.m * tile.subgroups * tile.q_fragments) as usize
             }
@@ -197,17 +210,17 @@ impl Kernel {
         match self {
             Self::Tiled => {
                 let thread_rows = self.block_rows() as u32 / 8;
-                let grid = grid("attention_tiled", THREADS as u32, work.saturating_mul(2));
+                let grid = grid("attention_tiled", TILED_THREADS as u32, work.saturating_mul(2));
                 kernel!(AttentionTiled { element_type, aligned, rolled_k, thread_rows })
                     .launch(context, grid)
             }
-            Self::Decode { block_rows } => kernel!(AttentionDecode {
+            Self::Decode { block_rows, threads, team } => kernel!(AttentionDecode {
                 element_type,
                 aligned,
-                rolled_k,
+                team: team as u32,
                 rows: block_rows as u32
             })
-            .launch(context, grid("attention_decode", THREADS as u32, work)),
+            .launch(context, grid("attention_decode", threads as u32, work)),
             Self::Coopmat { fragment, tile } => {
                 let threads = tile.subgroups * context.matrix_lanes();
                 let scales_first =

@@ -5,7 +5,7 @@
 //! cache's writes.
 
 use super::problem::Problem;
-use super::split::{MIN_SPLIT_KEYS, SPLIT_STEP, SplitKv};
+use super::split::{SPLIT_STEP, SplitKv, min_split_keys};
 use super::{AttentionOptions, Causal, NAME};
 use crate::ops::index::check_index_type;
 use crate::ops::{local_size, type_code};
@@ -94,7 +94,7 @@ impl DeviceLengths {
             causal_offset: problem.causal_offset,
             splits: split.splits as u32,
             split_step: SPLIT_STEP as u32,
-            min_split_keys: MIN_SPLIT_KEYS as u32,
+            min_split_keys: min_split_keys(sizes) as u32,
             max_split_keys: split.keys_per_split as u32,
         }
         .launch(context, Grid::linear("attention_lengths", sizes.batch, local_size(context)))?;

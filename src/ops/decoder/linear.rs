@@ -1,7 +1,7 @@
 //! A linear layer with an RMS norm before it, and the first half of a gated feed-forward block.
 
 use crate::ops::check_float;
-use crate::ops::quantized::{Gemv, Pairing};
+use crate::ops::quantized::{Fused, FusedKernel, Gemv, Pairing};
 use crate::tensor::{DType, Tensor};
 use crate::{Epilogue, Error, NormOptions, PackedWeights, Result};
 
@@ -67,19 +67,36 @@ impl<'a> LinearOptions<'a> {
         self.epilogue.output(self.output.unwrap_or(input.dtype()))
     }
 
-    /// The kernel that does it all, if there is one for these weights and `m` rows.
+    /// The kernel that takes `m` rows through these weights to the end, if there is one.
+    pub(super) fn kernel(
+        &self,
+        (input, m): (&Tensor, usize),
+        weights: &PackedWeights,
+    ) -> Result<Option<FusedKernel>> {
+        let operands = self.operands.unwrap_or(input.dtype());
+        weights.blocks().map_or(Ok(None), |blocks| blocks.fused_kernel(m, operands))
+    }
+
+    /// That kernel with its operands. Any norm that it cannot apply has been applied.
     pub(super) fn fused<'w>(
         &self,
         (input, m): (&Tensor, usize),
         weights: &'w PackedWeights,
         pairing: Pairing<'w>,
-    ) -> Result<Option<Gemv<'w>>> {
-        let Some(blocks) = weights.blocks().filter(|blocks| blocks.has_gemv(m)) else {
+    ) -> Result<Option<Fused<'w>>> {
+        let Some((blocks, kernel)) = weights.blocks().zip(self.kernel((input, m), weights)?) else {
             return Ok(None);
         };
         let (rows, operands) =
             (input.reshape([m, weights.shape()[0]])?, self.operands.unwrap_or(input.dtype()));
-        Gemv::new(blocks, &rows, self.norm, operands, pairing).map(Some)
+        Ok(Some(match kernel {
+            FusedKernel::Gemv => {
+                Fused::Gemv(Gemv::new(blocks, &rows, self.norm, operands, pairing)?)
+            }
+            FusedKernel::Fragments(_) => {
+                Fused::new(kernel, blocks, &self.operand(&rows, weights)?, pairing)?
+            }
+        }))
     }
 
     /// The input after its norm, as the `weights` take it.
@@ -131,12 +148,12 @@ impl GatedWeights {
 impl Tensor {
     /// `epilogue(rms_norm(self) · weights)`, in any mix of float types.
     ///
-    /// For up to eight rows and weights that are quantised or from GGUF, this is one dispatch.
+    /// For a few rows and weights that are quantised or from GGUF, this is one dispatch.
     pub fn linear(&self, weights: &PackedWeights, options: LinearOptions) -> Result<Tensor> {
         let ((m, shape), epilogue) = (weights.result_of(self)?, options.ending(self));
         options.check(self)?;
         match options.fused((self, m), weights, Pairing::Stored)? {
-            Some(gemv) => gemv.run(|| epilogue.start(NAME, self, &shape, weights.shape()[1])),
+            Some(fused) => fused.run(|| epilogue.start(NAME, self, &shape, weights.shape()[1])),
             None => options.operand(self, weights)?.matmul_weights(weights, epilogue),
         }
     }
@@ -166,11 +183,9 @@ impl Tensor {
         let ((m, mut shape), epilogue) = (weights.result_of(self)?, options.ending(self));
         options.check(self)?;
         shape.iter_mut().rev().take(1).for_each(|columns| *columns /= 2);
-        match options
-            .fused((self, m), weights, Pairing::Gated)?
-            .filter(|_| weights.shape()[1].is_multiple_of(2))
-        {
-            Some(gemv) => gemv.run(|| epilogue.start(NAME, self, &shape, weights.shape()[1])),
+        let has_pairs = weights.shape()[1].is_multiple_of(2);
+        match options.fused((self, m), weights, Pairing::Gated)?.filter(|_| has_pairs) {
+            Some(fused) => fused.run(|| epilogue.start(NAME, self, &shape, weights.shape()[1])),
             None => (options
                 .operand(self, weights)?
                 .matmul_weights(weights, epilogue.only_addends())?)

@@ -3,7 +3,7 @@
 use super::kv_cache::NAME;
 use super::rope::rotated;
 use super::{KvCache, LinearOptions, Positions};
-use crate::ops::quantized::{Heads, Pairing};
+use crate::ops::quantized::{FusedKernel, Heads, Pairing};
 use crate::{DType, Epilogue, Error, NormOptions, PackedWeights, Result, Tensor};
 
 /// The weights of an attention layer's queries, keys and values, for [`KvCache::project`].
@@ -68,7 +68,7 @@ impl KvCache {
     /// Projects `x`, which is `[sequences, tokens, K]`, rotates the queries and keys, and appends the keys
     /// and values. It returns the queries as [`attend`](Self::attend) takes them, in the cache's type.
     ///
-    /// The `options` give the norm before and the operands' type. For up to eight rows and weights that are
+    /// The `options` give the norm before and the operands' type. For a few rows and weights that are
     /// quantised or from GGUF, all this is one dispatch for each format among the weights.
     pub fn project(
         &self,
@@ -109,9 +109,18 @@ impl KvCache {
             )
         };
 
-        let has_gemv =
-            |part: &(PackedWeights, _)| part.0.blocks().is_some_and(|blocks| blocks.has_gemv(m));
-        if weights.head_norms.is_none() && head_dim % 2 == 0 && parts.iter().all(has_gemv) {
+        let kernels = parts.iter().map(|part| options.kernel((x, m), &part.0));
+        if let Some(kernels) = kernels.collect::<Result<Option<Vec<_>>>>()?
+            && weights.head_norms.is_none()
+            && head_dim % 2 == 0
+        {
+            // A norm in a dispatch of its own serves all the parts.
+            let (x, options) = match kernels[0] {
+                FusedKernel::Gemv => (x.clone(), options),
+                FusedKernel::Fragments(_) => {
+                    (options.operand(x, &parts[0].0)?, LinearOptions::new())
+                }
+            };
             let queries =
                 Tensor::allocate(NAME, x.context(), &[sequences, tokens, *query_columns], dtype)?;
             let mut routes = Heads {
@@ -127,8 +136,8 @@ impl KvCache {
                     &queries,
                     part.shape()[1],
                 )?;
-                let gemv = options.fused((x, m), part, Pairing::Qkv(&routes))?;
-                gemv.iter().try_for_each(|gemv| gemv.run_into(&queries, &finish))?;
+                let fused = options.fused((&x, m), part, Pairing::Qkv(&routes))?;
+                fused.iter().try_for_each(|fused| fused.run_into(&queries, &finish))?;
                 routes.first_column += part.shape()[1];
             }
             return by_head(&queries);

@@ -10,10 +10,10 @@ use crate::{Result, Tensor};
 
 const NAME: &str = "quantize_dynamic";
 /// Up to so many runs of four elements, one workgroup does it all in one dispatch.
-const MAX_LONE_QUADS: usize = 4096;
-const QUADS_PER_WORKGROUP: usize = 1024;
+const MAX_LONE_QUADS: usize = 512;
+const QUADS_PER_WORKGROUP: usize = 256;
 /// Each workgroup reads the ranges of all.
-const MAX_WORKGROUPS: usize = 512;
+const MAX_WORKGROUPS: usize = 256;
 
 impl Tensor {
     /// Floats as `u8` levels that span their range and 0, with the scale and the zero point. The levels

@@ -17,6 +17,7 @@ const THREADS: usize = 128;
 const MAX_K: usize = 1 << 18;
 /// With fewer filters in each of a convolution's groups, a tile would be nearly empty.
 const MIN_TILED_FILTERS: usize = 8;
+const MIN_TEAM: usize = 8;
 /// The bytes of the widest load.
 pub(super) const RUN: usize = 16;
 
@@ -97,6 +98,17 @@ impl<'a> IntegerOptions<'a> {
     }
 }
 
+/// How `integer_gemm.comp` shares out the results.
+#[derive(Clone, Copy)]
+enum Form {
+    /// One to each invocation.
+    Alone,
+    /// So many `rows` of four to each team, whose `members` split K.
+    Teams { members: usize, rows: usize },
+    /// A square with this side to each workgroup.
+    Tiles(usize),
+}
+
 /// A checked matmul or convolution, as `integer_gemm.comp` takes it.
 #[derive(Clone, Copy)]
 pub(super) struct IntegerGemm<'a> {
@@ -152,25 +164,43 @@ impl IntegerGemm<'_> {
         self.axes.iter().flatten().fold(self.m_n_channels[2], |k, axis| k * axis.taps)
     }
 
-    /// The side of a workgroup's tile, or 0 for none, and the grid.
-    fn grid(&self) -> (usize, Grid) {
+    fn form(&self) -> Form {
         let ([m, n, _], groups, description) =
             (self.m_n_channels, self.groups, self.a.context().description());
-        let work = |results: usize| results as u64 * (self.k() as u64).max(1);
         if self.axes.is_some() && groups > 1 && n < MIN_TILED_FILTERS {
-            let results = m * groups * n;
-            return (
-                0,
-                Grid::linear("integer_gemm", results, THREADS as u32).with_work(4 * work(results)),
-            );
+            return Form::Alone;
         }
-        let tiles = |side: usize| m.div_ceil(side) * n.div_ceil(side);
+        let tiles = |side: usize| m.div_ceil(side) * n.div_ceil(side) * groups;
+        let (rows, runs) = (if m < 4 { 1 } else { 4 }, self.k() / RUN);
+        if tiles(32) < description.filling(1)
+            && runs >= MIN_TEAM
+            && self.widths() == [RUN as u32; 2]
+        {
+            let teams = m.div_ceil(rows) * n.div_ceil(4) * groups;
+            let members = (description.filling(256) / teams).min(runs).clamp(MIN_TEAM, THREADS);
+            return Form::Teams { members: members.next_power_of_two(), rows };
+        }
         let is_large = m.min(n) > 32
-            && tiles(64) * groups >= description.filling(2)
+            && tiles(64) >= description.filling(2)
             && !description.is_short_of_registers();
-        let side = if is_large { 64 } else { 32 };
-        let grid = Grid::of_workgroups("integer_gemm", [tiles(side), groups, 1], THREADS as u32);
-        (side, grid.with_work(work(tiles(side) * groups * side * side)))
+        Form::Tiles(if is_large { 64 } else { 32 })
+    }
+
+    fn grid(&self, form: Form) -> Grid {
+        let ([m, n, _], groups) = (self.m_n_channels, self.groups);
+        let (workgroups, results) = match form {
+            Form::Alone => ([(m * groups * n).div_ceil(THREADS), 1, 1], 4 * m * n),
+            Form::Teams { members, rows } => {
+                let teams = m.div_ceil(rows) * n.div_ceil(4);
+                ([(teams * members).div_ceil(THREADS), groups, 1], teams * 4 * rows)
+            }
+            Form::Tiles(side) => {
+                let tiles = m.div_ceil(side) * n.div_ceil(side);
+                ([tiles, groups, 1], tiles * side * side)
+            }
+        };
+        Grid::of_workgroups("integer_gemm", workgroups, THREADS as u32)
+            .with_work((results * groups) as u64 * (self.k() as u64).max(1))
     }
 
     /// The bytes of one load from A, and from B.
@@ -247,9 +277,16 @@ impl IntegerGemm<'_> {
             .transpose()?;
         let [a_memory, b_memory] =
             [a, b].map(|x| blank.as_ref().filter(|_| x.is_empty()).unwrap_or(x).input());
-        let (tile, grid) = self.grid();
+        let form = self.form();
+        let [tile, team, team_rows] = match form {
+            Form::Alone => [0, 0, 1],
+            Form::Teams { members, rows } => [0, members, rows],
+            Form::Tiles(side) => [side, 0, 1],
+        };
         kernels::IntegerGemm {
             tile: tile as u32,
+            team: team as u32,
+            team_rows: team_rows as u32,
             width: self.widths(),
             groups: if axes.is_some() { groups as u32 } else { 1 },
             a_type: type_code(a.dtype()),
@@ -261,6 +298,7 @@ impl IntegerGemm<'_> {
             has_input_scale: input_scale.is_some(),
             has_integer_bias: bias.is_some(),
             is_conv: axes.is_some(),
+            conv_channels: if axes.is_some() { channels as u32 } else { 1 },
             window: std::array::from_fn(|index| window[index / 3][index % 3]),
             epilogue: finish.constants,
             a: a_memory,
@@ -279,6 +317,6 @@ impl IntegerGemm<'_> {
             windows: by_axis(|axis| axis.windows),
             strides: self.strides.map(|stride| stride as u32),
         }
-        .launch(a.context(), grid)
+        .launch(a.context(), self.grid(form))
     }
 }

@@ -8,7 +8,8 @@ mod weights;
 
 use problem::Problem;
 pub use weights::PackedWeights;
-pub(super) use weights::fragment_layout::{FragmentLayouts, table};
+pub(super) use weights::fragment_layout::{FragmentLayout, FragmentLayouts, table};
+pub(super) use weights::pack_blocks;
 
 use super::epilogue::{Epilogue, Finish};
 use super::gemm::{Plan, check_result_target, may_write_directly, reduce_split_k};

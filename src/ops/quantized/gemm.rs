@@ -1,9 +1,8 @@
-//! Matmul by quantised weights: a GEMV for a few rows, and otherwise the tiled GEMM, which dequantises on
-//! the way to shared memory.
+//! Matmul by quantised weights: a fused kernel if there is one, and otherwise the tiled GEMM, which
+//! dequantises on the way to shared memory.
 
-use super::Quantized;
-use super::gemv::{Gemv, Pairing};
 use super::layout::BLOCK_LEN;
+use super::{Fused, Pairing, Quantized};
 use crate::Result;
 use crate::ops::epilogue::{Epilogue, Finish};
 use crate::ops::gemm::{Plan, Sizes, Tiling, with_split_k};
@@ -51,8 +50,8 @@ impl Quantized {
         let start = || epilogue.start(NAME, rows, shape, n);
         if m == 0 {
             return start().map(|started| started.0);
-        } else if self.has_gemv(m) {
-            return Gemv::new(self, rows, None, rows.dtype(), Pairing::Stored)?.run(start);
+        } else if let Some(kernel) = self.fused_kernel(m, rows.dtype())? {
+            return Fused::new(kernel, self, rows, Pairing::Stored)?.run(start);
         }
         let is_usable = k == 1 || rows.strides()[1] == 1;
         let rows = if is_usable { rows.clone() } else { rows.contiguous()? };

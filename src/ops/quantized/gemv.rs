@@ -2,58 +2,45 @@
 
 use super::Quantized;
 use super::layout::BLOCK_LEN;
+use super::pairing::Pairing;
 use crate::ops::epilogue::Finish;
 use crate::ops::gemm::in_whole_runs;
 use crate::ops::tuning::{Candidate, Name, run_best};
-use crate::ops::{local_size, type_code};
-use crate::runtime::kernels::{self, codes};
+use crate::ops::{allows_local_size, local_size, type_code};
+use crate::runtime::kernels;
 use crate::runtime::{Arg, Grid, WORK_PER_BYTE};
 use crate::tensor::{DType, Tensor};
 use crate::{Features, Result};
 
 const NAME: &str = "quantized_gemv";
-const MAX_VECTORS: usize = 8;
-/// A workgroup goes through all of K, so a longer one is left to the GEMM, which splits it.
-const MAX_K: usize = 1 << 15;
+pub(super) const MAX_VECTORS: usize = 8;
 /// The vectors of codes that an invocation prefetches; half as many with few registers.
 const PREFETCHED: usize = 8;
+/// The runs of eight elements that an invocation may stage at once, likewise.
+const STAGED_RUNS: usize = 8;
 /// More shared memory would leave a compute unit too few workgroups.
-const MAX_SHARED_BYTES: usize = 24 << 10;
+const MAX_SHARED_BYTES: usize = 40 << 10;
+/// The invocations that a compute unit holds, of a kernel with one pair for each team.
+const RESIDENT: usize = 1024;
+/// Two pairs halve that, and the reads of shared memory. They pay once an invocation has so many blocks.
+const TWO_PAIRS_FROM_BLOCKS: usize = 16;
+/// Within it, the loops of an invocation stay below lavapipe's 65,535 iterations.
+const MAX_STEPS_IN_ALL: usize = 1024;
 /// What the module with dot products needs.
 const FOR_FIXED_POINT: Features = Features::INTEGER_DOT_PRODUCT
     .union(Features::SUBGROUPS)
     .union(Features::STORAGE_8)
     .union(Features::STORAGE_16);
 
-/// What becomes of each two sums.
-#[derive(Clone, Copy)]
-pub(in crate::ops) enum Pairing<'a> {
-    Stored,
-    /// The first is activated, and multiplies the second.
-    Gated,
-    Qkv(&'a Heads<'a>),
-}
-
-/// Where queries, keys and values go. The target is that of all the queries.
-pub(in crate::ops) struct Heads<'a> {
-    /// The column of the weights' first, and the queries' columns.
-    pub first_column: usize,
-    pub query_columns: usize,
-    /// `[2, rows, pairs]` of `f32`, contiguous, and whether a pair is two neighbours.
-    pub angles: Option<(&'a Tensor, bool)>,
-    /// An `i32` for each sequence, contiguous.
-    pub starts: &'a Tensor,
-    /// `[sequences, heads, capacity, head_dim]` with equal strides, and each head contiguous.
-    pub caches: [&'a Tensor; 2],
-}
-
-/// The shader's constants of these names.
+/// The shader's constants of these names, and the passes that the grid leaves to a workgroup.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Config {
     threads: usize,
     threads_k: usize,
     pairs: usize,
     steps: usize,
+    chunk: usize,
+    passes: usize,
 }
 
 impl Candidate for Config {
@@ -62,12 +49,13 @@ impl Candidate for Config {
             .with_list("threads", [self.threads, self.threads_k])
             .with("pairs", self.pairs)
             .with("steps", self.steps)
+            .with("passes", self.passes)
     }
 }
 
 impl Config {
     fn workgroups(self, n: usize) -> usize {
-        n.div_ceil(2 * self.pairs * self.threads / self.threads_k)
+        n.div_ceil(2 * self.pairs * self.passes * self.threads / self.threads_k)
     }
 }
 
@@ -78,12 +66,6 @@ pub(in crate::ops) struct Gemv<'a> {
     norm: Option<(Tensor, f32)>,
     fixed_point: bool,
     pairing: Pairing<'a>,
-}
-
-impl Quantized {
-    pub(in crate::ops) fn has_gemv(&self, rows: usize) -> bool {
-        (1..=MAX_VECTORS).contains(&rows) && self.len <= MAX_K && !self.is_transposed
-    }
 }
 
 impl<'a> Gemv<'a> {
@@ -114,57 +96,71 @@ impl<'a> Gemv<'a> {
         self.rows.shape()[0].next_power_of_two()
     }
 
-    /// The configuration with the most steps that fit, if any does.
+    /// The configuration with the longest chunk that fits, if any does.
     fn config(&self, threads: usize, threads_k: usize, pairs: usize) -> Option<Config> {
         let (context, Quantized { format, len, .. }) = (self.rows.context(), self.weights);
-        let prefetched = PREFETCHED >> u32::from(context.description().is_short_of_registers());
-        let shared_bytes =
-            MAX_SHARED_BYTES.min(context.limits().max_shared_memory as usize) - 8 * threads;
-        let step_bytes = self.vectors() * threads_k * if self.fixed_point { 80 } else { 144 };
-        let steps = (prefetched / (2 * pairs * format.code_planes()))
-            .max(1)
-            .min(len.div_ceil(BLOCK_LEN * threads_k))
-            .min(shared_bytes / step_bytes);
-        let fits = steps > 0 && (self.vectors() * pairs..=threads).contains(&threads_k);
-        fits.then_some(Config { threads, threads_k, pairs, steps })
+        let (description, n) = (context.description(), self.weights.shape()[1]);
+        let halved = |count: usize| count >> u32::from(description.is_short_of_registers());
+        let shared_bytes = MAX_SHARED_BYTES
+            .min(context.limits().max_shared_memory as usize)
+            .checked_sub(8 * threads)?;
+        let staged_blocks =
+            (shared_bytes / self.vectors() / if self.fixed_point { 80 } else { 144 })
+                .min((halved(STAGED_RUNS) / self.vectors()).max(1) * threads / 4);
+        let (all_steps, staged_steps) =
+            (len.div_ceil(BLOCK_LEN * threads_k), staged_blocks / threads_k);
+        let steps = (halved(PREFETCHED) / (2 * pairs * format.code_planes())).clamp(1, 2);
+        let steps = steps.min(all_steps).min(staged_steps);
+        let fits = steps > 0
+            && (self.vectors() * pairs..=threads).contains(&threads_k)
+            && allows_local_size(context, threads as u32);
+        fits.then(|| {
+            let is_whole = all_steps <= staged_steps;
+            let chunk = threads_k * if is_whole { all_steps } else { staged_steps / steps * steps };
+            let config = Config { threads, threads_k, pairs, steps, chunk, passes: 1 };
+            let resident = description.compute_units as usize * (RESIDENT / pairs / threads).max(1);
+            let most = if is_whole { MAX_STEPS_IN_ALL / (all_steps + 8) } else { 1 };
+            Config { passes: config.workgroups(n).div_ceil(resident).min(most).max(1), ..config }
+        })
     }
 
     /// Few invocations along K share the staged input among the most columns. More are taken only to
     /// fill the device.
     fn choose(&self) -> Config {
         let (context, [k, n]) = (self.rows.context(), self.weights.shape());
-        let (threads, blocks) = (local_size(context) as usize, k.div_ceil(BLOCK_LEN));
-        let (usual, description) = (blocks.next_power_of_two().clamp(8, 32), context.description());
-        let fills =
-            |config: &Config, per_unit| config.workgroups(n) >= description.filling(per_unit);
+        let (description, blocks) = (context.description(), k.div_ceil(BLOCK_LEN));
+        let half_resident = description.filling(RESIDENT / 2);
         let has_registers = self.vectors() <= 2
             && self.weights.format.code_planes() == 1
             && !description.is_short_of_registers();
-        let wide =
-            self.config(threads, usual, 2).filter(|config| has_registers && fills(config, 4));
-        let longer = [8, 16, 32, 64, 128]
-            .into_iter()
-            .filter(|&threads_k| threads_k == 8 || threads_k / 2 < blocks);
-        let mut best = Config { threads, threads_k: 8, pairs: 1, steps: 1 };
-        for config in longer.filter_map(|threads_k| self.config(threads, threads_k, 1)) {
-            best = config;
-            if config.threads_k >= usual && fills(&config, 1) {
-                break;
-            }
-        }
-        wide.unwrap_or(best)
+        // The teams of so many `pairs` that fill the device, within what K gives them to do.
+        let team = |pairs: usize| {
+            let filling = (half_resident * 2 * pairs / n).next_power_of_two();
+            filling.clamp(32, 128).min(blocks.next_power_of_two()).max(8)
+        };
+        let wide = self
+            .config(8 * team(2), team(2), 2)
+            .filter(|_| has_registers && blocks * n >= TWO_PAIRS_FROM_BLOCKS * half_resident);
+        // A small matrix has too little for a large workgroup to stage.
+        let threads = if blocks <= 64 && blocks * n < 2 * half_resident {
+            128
+        } else {
+            local_size(context) as usize
+        };
+        let mut teams =
+            std::iter::successors(Some(team(1)), |&team| (team > 8).then_some(team / 2));
+        let least = Config { threads, threads_k: 8, pairs: 1, steps: 1, chunk: 8, passes: 1 };
+        wide.or_else(|| teams.find_map(|team| self.config(threads, team, 1))).unwrap_or(least)
     }
 
     fn candidates(&self) -> Vec<Config> {
-        let most = local_size(self.rows.context()) as usize;
-        let shapes = [(128, 8, 1), (128, 32, 1), (128, 128, 2), (most, 32, 2), (most, 64, 1)];
+        let shapes = [(128, 8, 1), (128, 32, 1), (256, 32, 2), (256, 64, 1), (512, 64, 2)];
         shapes
             .into_iter()
             .filter_map(|(threads, threads_k, pairs)| self.config(threads, threads_k, pairs))
             .collect()
     }
 
-    /// Computes into the tensor that `start` gives, with its epilogue.
     pub fn run(&self, start: impl Fn() -> Result<(Tensor, Finish)>) -> Result<Tensor> {
         let [k, n] = self.weights.shape();
         let problem = || {
@@ -189,7 +185,6 @@ impl<'a> Gemv<'a> {
         )
     }
 
-    /// Computes a part of a `target`, which tuning could not compare.
     pub fn run_into(&self, target: &Tensor, finish: &Finish) -> Result<()> {
         self.launch(self.choose(), target, finish)
     }
@@ -201,19 +196,21 @@ impl<'a> Gemv<'a> {
             weights.lines.span().len * WORK_PER_BYTE + (self.vectors() * n) as u64 * k as u64;
         let grid = Grid::of_workgroups(NAME, [config.workgroups(n), 1, 1], config.threads as u32)
             .with_work(work);
-        let plain = kernels::QuantizedGemv {
+        let routes = self.pairing.routes([m, n], target, finish);
+        kernels::QuantizedGemv {
             input_type: type_code(rows.dtype()),
             output_type: type_code(target.dtype()),
             vectors: self.vectors() as u32,
             threads_k: config.threads_k as u32,
             pairs: config.pairs as u32,
             steps: config.steps as u32,
+            chunk: config.chunk as u32,
             normalizes: norm.is_some(),
             norm_type: type_code(norm_weight.map_or(DType::F32, Tensor::dtype)),
-            pairing: codes::PAIRS_STORED,
+            pairing: routes.pairing,
             fixed_point: self.fixed_point,
             rolled_k: rows.context().description().rolled_k,
-            heads: [2, 0, 0, 2, 2, 0],
+            heads: routes.heads,
             epilogue: finish.constants,
             format: weights.format.constants(),
             x: rows.input(),
@@ -221,55 +218,22 @@ impl<'a> Gemv<'a> {
             weights: weights.lines.input(),
             bias: finish.bias(),
             residual: finish.residual(),
-            angles: Arg::Unused,
-            starts: Arg::Unused,
-            c: target.overwritten(),
-            keys: Arg::Unused,
-            values: Arg::Unused,
-            fault: finish.fault(),
+            angles: routes.angles,
+            starts: routes.starts,
+            c: routes.c,
+            keys: routes.keys,
+            values: routes.values,
+            fault: routes.fault,
             m: m as u32,
             n: n as u32,
             k: k as u32,
             pitch: weights.pitch(),
             group_shift: weights.format.group_shift(),
             epsilon: norm.as_ref().map_or(0.0, |norm| norm.1),
-            tokens: 1,
-            capacity: 0,
-            cache_strides: [0; 2],
-        };
-        match self.pairing {
-            Pairing::Stored => plain,
-            Pairing::Gated => kernels::QuantizedGemv { pairing: codes::PAIRS_GATED, ..plain },
-            Pairing::Qkv(heads) => heads.routing(plain),
+            tokens: routes.tokens,
+            capacity: routes.capacity,
+            cache_strides: routes.cache_strides,
         }
         .launch(rows.context(), grid)
-    }
-}
-
-impl<'a> Heads<'a> {
-    fn routing(&self, plain: kernels::QuantizedGemv<'a>) -> kernels::QuantizedGemv<'a> {
-        let Self { first_column, query_columns, angles, starts, caches: [keys, values] } = *self;
-        let [sequences, heads, capacity, head_dim] = std::array::from_fn(|axis| keys.shape()[axis]);
-        let (rotary_dim, key_columns) =
-            (angles.map_or(0, |angles| 2 * angles.0.shape()[2]), heads * head_dim);
-        let interleaved = angles.is_some_and(|angles| angles.1).into();
-        // What it does not write is left out, so that no barrier parts it from the other weights' dispatch.
-        let (end, first_value) = (first_column + plain.n as usize, query_columns + key_columns);
-        let only_if = |is_written: bool, target| if is_written { target } else { Arg::Unused };
-        kernels::QuantizedGemv {
-            pairing: codes::PAIRS_QKV,
-            heads: [head_dim, rotary_dim, interleaved, query_columns, key_columns, first_column]
-                .map(|n| n as u32),
-            angles: angles.map_or(Arg::Unused, |angles| angles.0.input()),
-            starts: starts.input(),
-            c: only_if(first_column == 0, plain.c),
-            keys: only_if(first_column < first_value && end > query_columns, keys.output()),
-            values: only_if(end > first_value, values.output()),
-            fault: only_if(end > query_columns, Arg::FaultWord),
-            tokens: plain.m / sequences as u32,
-            capacity: capacity as u32,
-            cache_strides: [0, 1].map(|axis| keys.strides()[axis] as u32),
-            ..plain
-        }
     }
 }

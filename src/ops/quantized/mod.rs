@@ -2,15 +2,20 @@
 //! by them. [`PackedWeights`](crate::PackedWeights) is their public face.
 
 mod affine;
+mod fragments;
+mod fused;
 mod gemm;
 mod gemv;
 mod gguf;
 mod layout;
+mod pairing;
 
 pub use affine::{AffineBlocks, Quantization};
-pub(super) use gemv::{Gemv, Heads, Pairing};
+pub(super) use fused::{Fused, FusedKernel};
+pub(super) use gemv::Gemv;
 pub use gguf::GgufType;
 use layout::Format;
+pub(super) use pairing::{Heads, Pairing};
 
 use super::{local_size, type_code};
 use crate::runtime::kernels::{self, codes};

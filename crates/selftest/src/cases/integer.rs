@@ -48,6 +48,15 @@ fn matmuls(table: &mut Table) {
                 random(U8, [2, 1, 5]),
             ],
         ),
+        (
+            "teams-of-one-row",
+            [
+                random(I8, [2, 2, 1040]),
+                random(U8, [2, 1040, 7]),
+                random(I8, [2, 2, 1]),
+                random(U8, [2, 1, 7]),
+            ],
+        ),
         ("vectors", [random(I8, [7]), random(I8, [7]), one(I8), one(I8)]),
         ("no-terms", [random(U8, [3, 0]), random(I8, [0, 5]), one(U8), one(I8)]),
         ("no-rows", [random(U8, [0, 4]), random(I8, [4, 5]), one(U8), one(I8)]),

@@ -74,6 +74,11 @@ impl FragmentLayout {
             rows,
         }
     }
+
+    /// The set of rows that `row` is in, and its number there.
+    pub fn place_of_row(&self, row: usize) -> [usize; 2] {
+        self.rows[row]
+    }
 }
 
 /// The layouts of a device's square fragments of one type.
@@ -153,19 +158,35 @@ impl FragmentLayouts {
 
     /// The same as the tables of `weights_pack.comp`.
     pub fn packing_bits(&self) -> [u32; 2] {
-        let bits = (self.block_k() * self.panel_n()).ilog2();
-        let moved = |bit: u32| self.source(1 << bit).ilog2() as usize;
-        [0..bits.min(8), 8..bits].map(|bits| table(bits.map(moved)))
+        Self::bit_tables(self.block_k() * self.panel_n(), |index| self.source(index) as usize)
+    }
+
+    /// Those tables for a block of `len` elements, whose `source` permutes an index's bits.
+    pub fn bit_tables(len: usize, source: impl Fn(usize) -> usize) -> [u32; 2] {
+        let moved = |bit: u32| source(1 << bit).ilog2() as usize;
+        [0..len.ilog2().min(8), 8..len.ilog2()].map(|bits| table(bits.map(moved)))
+    }
+
+    /// The row and the column in an A fragment of the element that is packed at `index`.
+    pub fn packed_a(&self, index: usize) -> [usize; 2] {
+        let element = WORD_ORDER[index % HELD / 2] * 2 + index % 2;
+        let place = self.weights[index % self.weights.len() / HELD * HELD + element];
+        [place / self.side, place % self.side]
+    }
+
+    /// The layout of an A fragment with K as its rows, as in a B fragment.
+    pub fn transposed_a(&self) -> FragmentLayout {
+        let turned = |place: &usize| place % self.side * self.side + place / self.side;
+        FragmentLayout::new(&Vec::from_iter(self.weights.iter().map(turned)), self.side)
     }
 
     fn source(&self, index: usize) -> u32 {
         let (size, fragments) = (self.side * self.side, self.panel_n() / self.side);
         let (k_fragment, fragment) = (index / size / fragments, index / size % fragments);
-        let element = WORD_ORDER[index % HELD / 2] * 2 + index % 2;
-        let place = self.weights[index % size / HELD * HELD + element];
-        let [set, number] = self.sums.rows[place / self.side];
+        let [row, slot] = self.packed_a(index);
+        let [set, number] = self.sums.rows[row];
         let column = set * self.run() + fragment * self.sums.height as usize + number;
-        let [set, number] = self.input.rows[place % self.side];
+        let [set, number] = self.input.rows[slot];
         let k = set * HELD + k_fragment * self.input.height as usize + number;
         (k * self.panel_n() + column) as u32
     }

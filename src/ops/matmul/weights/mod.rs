@@ -89,12 +89,16 @@ impl Packing {
     }
 }
 
-fn pack(matrix: &Tensor, layouts: &FragmentLayouts) -> Result<Tensor> {
+/// A K × N `matrix` of 16-bit elements in blocks, each permuted by the tables of `weights_pack.comp`.
+pub(in crate::ops) fn pack_blocks(
+    matrix: &Tensor,
+    [block_k, panel_n]: [usize; 2],
+    [low_bits, high_bits]: [u32; 2],
+) -> Result<Tensor> {
     let (context, [k, n]) = (matrix.context(), [0, 1].map(|axis| matrix.shape()[axis]));
-    let (block_k, panel_n) = (layouts.block_k(), layouts.panel_n());
-    let shape = [n.div_ceil(panel_n) * (k / block_k), block_k * panel_n];
+    let shape = [n.div_ceil(panel_n) * k.div_ceil(block_k), block_k * panel_n];
     let packed = Tensor::allocate(NAME, context, &shape, matrix.dtype())?;
-    let ([low_bits, high_bits], count) = (layouts.packing_bits(), packed.len() / 8);
+    let count = packed.len() / 8;
     let grid = Grid::linear("weights_pack", count, local_size(context));
     kernels::WeightsPack {
         block_k: block_k as u32,
@@ -104,7 +108,8 @@ fn pack(matrix: &Tensor, layouts: &FragmentLayouts) -> Result<Tensor> {
         matrix: matrix.input(),
         packed: packed.output(),
         count: count as u32,
-        blocks_k: (k / block_k) as u32,
+        blocks_k: k.div_ceil(block_k) as u32,
+        k: k as u32,
         n: n as u32,
         k_stride: matrix.layout().broadcast_stride(1) as u32,
         n_stride: matrix.layout().broadcast_stride(0) as u32,
@@ -131,7 +136,9 @@ impl PackedWeights {
         let shape = Self::check_matrix(matrix)?;
         let packing = Packing::choose(matrix.context(), matrix.dtype(), shape)?;
         let stored = match &packing {
-            Packing::Fragments(layouts) => pack(matrix, layouts),
+            Packing::Fragments(layouts) => {
+                pack_blocks(matrix, [layouts.block_k(), layouts.panel_n()], layouts.packing_bits())
+            }
             Packing::Blocked(fragment) => blocked::pack(matrix, *fragment),
             _ => matrix.duplicate(),
         }?;

@@ -58,7 +58,9 @@ fn stream(leading: &[usize]) -> Vec<Input> {
 }
 
 fn linear_cases(table: &mut Table) {
-    for (m, operands, up) in [(1, F16, Q4_0), (3, F32, Q4_0), (8, F16, Q8_0), (9, F32, Q4_0)] {
+    for (m, operands, up) in
+        [(1, F16, Q4_0), (3, F32, Q4_0), (7, F16, Q4_0), (8, F16, Q8_0), (9, F32, Q4_0)]
+    {
         let (gate, name) = (Matrix::new(Q4_0, K, 37), format!("{operands}-{m}"));
         let linear = move |x: &Tensors| {
             let options = with_norm(x, operands).epilogue(Epilogue::new().residual(&x[2]));
@@ -205,6 +207,7 @@ fn projection_cases(table: &mut Table) {
         ("partly-rotated", Layer { rotary_dim: 4, dtype: F32, ..usual }),
         ("head-norms", Layer { has_head_norms: true, ..usual }),
         ("prompt", composed),
+        ("four-tokens-partly-rotated", Layer { tokens: 4, rotary_dim: 4, ..usual }),
         (
             "prompt-two-formats-interleaved",
             Layer { values: Q4_1, interleaved: true, rotary_dim: 4, ..composed },
@@ -219,7 +222,7 @@ fn projection_cases(table: &mut Table) {
             move |x| layer.reference(x),
         );
     }
-    for (name, layer) in [layers[0], layers[4]] {
+    for (name, layer) in [layers[0], layers[4], layers[5]] {
         for (fault, start) in [
             ("past", (CAPACITY - layer.tokens + 1) as f64),
             ("below", -1.0),

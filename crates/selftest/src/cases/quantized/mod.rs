@@ -17,7 +17,8 @@ use crate::input::{Input, listed, random};
 fn product(x: &Array, weights: &Array) -> Expected {
     let (m, k, n) = (x.shape[0], x.shape[1], weights.shape[1]);
     let rounding = match x.dtype {
-        F16 if m > 8 => 0.5f64.powi(11),
+        // From three rows on, matrix units may take them.
+        F16 if m > 2 => 0.5f64.powi(11),
         BF16 if m > 8 => 0.5f64.powi(8),
         _ => 4.0 * ULP,
     };
@@ -56,7 +57,7 @@ fn formats(table: &mut Table) {
             add(table, format!("{name}/{dtype}-{m}"), random(dtype, [m, k]), matrix);
         }
         add(table, format!("{name}/f16-37"), random(F16, [37, k]), matrix)
-            .on_matrix_units("quantized_coopmat")
+            .on_matrix_units("quantized_fragments or quantized_coopmat")
             .slow_in_software(![Q4_K, GgufType::F16].contains(&kind));
     }
 }
@@ -85,6 +86,14 @@ fn shapes(table: &mut Table) {
         Matrix::new(Q6_K, 8448, 37),
     )
     .on_each_kernel();
+    // A workgroup takes several passes along N.
+    add(table, "gemv-passes/f16".into(), random(F16, [1, 64]), Matrix::new(Q4_0, 64, 40_001));
+    for (m, k, n) in [(3, 4128, 36), (16, 640, 21), (100, 2080, 200), (70, 157, 21)] {
+        let matrix = Matrix::new(if k % 32 == 0 { Q8_0 } else { GgufType::F16 }, k, n);
+        add(table, format!("fragments/{m}x{k}x{n}"), random(F16, [m, k]), matrix)
+            .on_each_kernel()
+            .slow_in_software(true);
+    }
     add(table, "long-k/f32".into(), random(F32, [1, 33_024]), Matrix::new(Q8_0, 33_024, 3));
     for dtype in [F32, F16, BF16] {
         add(
