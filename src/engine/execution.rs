@@ -144,7 +144,7 @@ impl<E: Borrow<Engine>> ExecutionContext<E> {
     /// Runs shapes that have no graph of their own.
     fn run_padded(&self, request: &Request, targets: &[Option<&Tensor>]) -> Result<Outputs> {
         let engine = self.engine();
-        let layers = engine.padded_layers.as_ref().filter(|layers| layers.suit(request));
+        let layers = engine.padded_layers.as_ref().ok().filter(|layers| layers.suit(request));
         let Some(layers) = layers else { return self.run_eagerly(request, targets) };
         let run = || {
             let halted = Halted::start(engine, layers, request, &self.generators)?;

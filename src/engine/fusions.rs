@@ -25,6 +25,18 @@ impl Engine {
     pub fn waits(&self) -> Vec<String> {
         waits::reasons(&self.model, &Vec::from_iter(self.inputs().iter().map(|port| port.steers)))
     }
+
+    /// Why a length that no run has had is recorded anew, or `None` if the layers are replayed for it: a
+    /// decoder's for its next step, and another transformer's with padding.
+    pub fn why_new_lengths_run_eagerly(&self) -> Option<&str> {
+        match (&self.layers, self.appended.iter().any(Option::is_some)) {
+            (Some(_), _) => None,
+            (None, true) => {
+                Some("not every cache grows by a Concat that only recognised attention reads")
+            }
+            (None, false) => self.padded_layers.as_ref().err().map(String::as_str),
+        }
+    }
 }
 
 fn kind(node: &Node) -> String {

@@ -95,8 +95,8 @@ pub struct Engine {
     appended: Vec<Option<usize>>,
     /// Those of a decoder, if its steps can be replayed.
     layers: Option<steps::Layers>,
-    /// Those of a transformer, if they can be replayed at padded lengths.
-    padded_layers: Option<padding::Layers>,
+    /// Those of a transformer, or why they cannot be replayed at padded lengths.
+    padded_layers: Result<padding::Layers, String>,
     dimensions: Dimensions,
     /// Whether the pipelines for other shapes have been seen to.
     is_prepared: AtomicBool,

@@ -196,7 +196,9 @@ impl Survey<'_> {
                 let results = engine.run_eagerly(&request, &Generators::default())?;
                 // Layers that cannot be captured run eagerly.
                 engine.rehearse_step(&request, &results).ok();
-                if let Some(layers) = engine.padded_layers.as_ref().filter(|it| it.suit(&request)) {
+                if let Some(layers) =
+                    engine.padded_layers.as_ref().ok().filter(|it| it.suit(&request))
+                {
                     let generators = Generators::default();
                     let padded = Halted::start(engine, layers, &request, &generators)?.rehearse();
                     padded.and_then(|results| outputs::rehearse(engine, results)).ok();

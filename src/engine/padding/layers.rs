@@ -151,11 +151,17 @@ enum Stage {
 }
 
 impl Layers {
-    /// `None` unless they hold most of the model's matmuls, and attention over a dynamic length.
-    pub fn of(model: &mut Model) -> Option<Self> {
-        model.graph.nodes.iter().find(|node| node.op == ATTENTION)?;
-        let (found, equal_axes) = model.with_equal_names(Self::find);
-        Some(Self { equal_axes, ..found? })
+    /// The error says why not: they have to hold most of the model's matmuls, and attention over a dynamic length.
+    pub fn of(model: &mut Model) -> Result<Self, String> {
+        if !model.graph.nodes.iter().any(|node| node.op == ATTENTION) {
+            return Err("no attention was recognised outside subgraphs".into());
+        }
+        let mut mixing = None;
+        let (found, equal_axes) = model.with_equal_names(|model| Self::find(model, &mut mixing));
+        found.map(|found| Self { equal_axes, ..found }).ok_or_else(|| match mixing {
+            Some(title) => format!("{title} may mix tokens"),
+            None => "its layers have no dynamic axis of tokens".into(),
+        })
     }
 
     pub fn suit(&self, request: &Request) -> bool {
@@ -163,7 +169,8 @@ impl Layers {
         self.equal_axes.iter().all(|&[first, other]| size(first) == size(other))
     }
 
-    fn find(model: &Model) -> Option<Self> {
+    /// `mixing` becomes the first node that ends the layers.
+    fn find(model: &Model, mixing: &mut Option<String>) -> Option<Self> {
         let nodes = &model.graph.nodes;
         let queries = nodes.iter().find(|node| node.op == ATTENTION)?.input(0)?;
         let q_len = model.shape(queries)?.iter().nth_back(1).filter(|len| len.fixed().is_none())?;
@@ -213,7 +220,7 @@ impl Layers {
                 None if latest == Stage::Before => Stage::Before,
                 None => {
                     if latest == Stage::Layers {
-                        log::debug!("{} {:?} may mix tokens", node.op, node.name);
+                        mixing.get_or_insert_with(|| node.title());
                     }
                     Stage::After
                 }

@@ -75,6 +75,11 @@ fn one_graph_serves_the_lengths_up_to_its_own() -> Result<()> {
         let (fused, mut model) = (engine(form)?, encoder(form));
         passes::infer_types(&mut model)?;
         let plain = Engine::new(model, crate::context()?, None)?;
+        let reason = fused.why_new_lengths_run_eagerly();
+        assert_eq!(
+            reason.map(|reason| reason.starts_with("ReduceMean")),
+            (form == Form::Mixing).then_some(true)
+        );
         let mut execution = ExecutionContext::new(&fused);
         for (tokens, replays) in
             [(5, false), (9, true), (32, true), (2, true), (1, false), (33, false), (40, true)]

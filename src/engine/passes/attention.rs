@@ -1,6 +1,7 @@
 //! Recognises `softmax(Q·Kᵀ · scale + mask) · V`, with the scale on the scores or on Q and K, and
 //! with keys and values that are repeated for grouped-query attention (GQA).
 
+use super::heads::{joining_heads, with_heads_apart};
 use super::rewrite::{Rewriter, new_node, pair};
 use super::scores::Scores;
 use super::views::{swapping_last, transpose, transposed_matrices};
@@ -10,13 +11,34 @@ use crate::engine::ops::fused::{ATTENTION, GROUP, NAN_GUARD, OPSET};
 pub(super) fn recognise(rewriter: &mut Rewriter, node: &Node) -> Option<Node> {
     let [weights, mut values] =
         pair(node, "MatMul").filter(|inputs| rewriter.is_float(inputs[0]))?;
-    let weights = without_casts(rewriter, weights);
+    let reshape = rewriter.single_use_producer(weights).filter(|node| node.op == "Reshape");
+    let weights = without_casts(rewriter, reshape.map_or(Some(weights), |node| node.input(0))?);
     let guarded = without_nan_guard(rewriter, weights);
     let softmax = guarded.or_else(|| rewriter.single_use_producer(weights))?;
-    let scores = Scores::of(rewriter, softmax.input(0).filter(|_| softmax.op == "Softmax")?)?;
+    let mut scores = Scores::of(rewriter, softmax.input(0).filter(|_| softmax.op == "Softmax")?)?;
     let (flattens, is_guarded) = (softmax.opset < 13, guarded.is_some());
     let axis = softmax.int("axis").ok()?.unwrap_or(if flattens { 1 } else { -1 });
     (rewriter.model[scores.sides[0]].dtype == rewriter.model[values].dtype).then_some(())?;
+    reshape.into_iter().try_for_each(|node| scores.reshape(rewriter, node))?;
+    if let Some(heads) = scores.joined_heads()? {
+        let (is_last, operands) = (
+            axis == -1 || axis + 1 == rewriter.shape(weights)?.len() as i64,
+            [scores.sides[0], scores.sides[1], values],
+        );
+        let [q, k, v] =
+            operands.map(|operand| rewriter.shape(operand).filter(|shape| shape.len() == 3));
+        (is_last && q?[0] == k?[0] && k?[0] == v?[0]).then_some(())?;
+        q?[0].exactly_divided(&heads.into())?;
+        let [q, k, v] = operands.map(|operand| with_heads_apart(rewriter, operand, heads));
+        let attributes = [
+            ("scale", Attribute::Float(scores.scale() as f32)),
+            ("axis", Attribute::Int(-1)),
+            (NAN_GUARD, Attribute::Int(is_guarded.into())),
+        ];
+        let inputs = [Some(q?), Some(k?), Some(v?), scores.mask(rewriter)?, None, None];
+        let attended = rewriter.insert(new_node(ATTENTION, OPSET, &inputs, attributes))?;
+        return joining_heads(rewriter, attended, values);
+    }
 
     // Exporters may compute these factors from a shape, and only the run can then tell that they are numbers.
     let [(queries, q_factor), (mut keys, k_factor)] = scores.sides.map(|side| {
@@ -49,8 +71,11 @@ pub(super) fn recognise(rewriter: &mut Rewriter, node: &Node) -> Option<Node> {
 
 /// A 16-bit model takes its softmax in `f32`, as the kernel does.
 fn without_casts(rewriter: &Rewriter, value: ValueId) -> ValueId {
-    let cast = rewriter.single_use_producer(value).filter(|node| node.op == "Cast");
-    cast.and_then(|cast| cast.input(0)).filter(|&input| rewriter.is_float(input)).unwrap_or(value)
+    let uncast = |&value: &ValueId| {
+        let cast = rewriter.single_use_producer(value).filter(|node| node.op == "Cast");
+        cast?.input(0).filter(|&input| rewriter.is_float(input))
+    };
+    std::iter::successors(Some(value), uncast).take(3).last().unwrap_or(value)
 }
 
 /// The `p` of `where(isnan(p), 0, p)`.

@@ -8,6 +8,7 @@ mod epilogues;
 mod fold;
 mod gates;
 mod gelu;
+mod heads;
 mod image;
 mod layer_norm;
 mod linear;

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::linear::{Constants, Linear};
 use super::types::type_node;
+use crate::Quantization;
 use crate::engine::array::Array;
 use crate::engine::model::{Attribute, Graph, Model, Node, ValueId, ValueInfo};
 use crate::engine::ops::{self, fused};
@@ -14,8 +15,8 @@ use crate::tensor::DType;
 /// The most factors that are taken from one product.
 const MAX_FACTORS: usize = 8;
 
-/// A part's weights and bias, whether it is transposed, and whether the parts are interleaved.
-type JointPart = (Constants, Option<ValueId>, [bool; 2]);
+/// A part's weights and bias; its K, bits and block length; whether it is transposed, and interleaved.
+type JointPart = (Constants, Option<ValueId>, (usize, Option<Quantization>), [bool; 2]);
 
 /// What a rule can see and change: the model, with the nodes of one graph before the current one.
 /// A value of an enclosing graph has no producer here, so no rule moves work into a loop.
@@ -137,9 +138,10 @@ impl Rewriter<'_> {
 
     /// [`Linear::joined`], once for all the layers or branches that share these weights.
     pub fn joined(&mut self, parts: &[Linear], interleaved: bool) -> Option<Linear> {
-        let key = Vec::from_iter(
-            parts.iter().map(|part| (part.constants, part.bias, [part.transposed, interleaved])),
-        );
+        let key = Vec::from_iter(parts.iter().map(|part| {
+            let form = (part.k, part.blocks.map(|blocks| blocks.how));
+            (part.constants, part.bias, form, [part.transposed, interleaved])
+        }));
         let known = self.joints.get(&key).map(|&joint| Linear { input: parts[0].input, ..joint });
         let mut joint = known.or_else(|| Linear::joined(parts, interleaved, self.model))?;
         self.joints.insert(key, joint);

@@ -1,8 +1,9 @@
 //! What a model does to attention's scores between their matmul and their softmax, as one scale and
 //! one mask that is added.
 
+use super::heads::{concat, sizes, with_heads_apart};
 use super::rewrite::{Rewriter, either_order, new_node, pair};
-use crate::engine::model::{Attribute, ValueId};
+use crate::engine::model::{Attribute, Node, ValueId};
 use crate::engine::ops::fused::SWAMPING;
 use crate::engine::shapes::Size;
 use crate::tensor::DType::F32;
@@ -29,6 +30,10 @@ enum Step {
     /// Adds a mask for each of Swin's windows, which are the inner part of the batch. It has
     /// `[1, windows, ..]`, and the scores `[batch × windows, ..]`.
     AddByWindow(ValueId, Vec<usize>),
+    /// Reshapes `[batch × heads, ..]` to `[batch, heads, ..]`, for so many heads.
+    PartHeads(usize),
+    /// The reverse.
+    JoinHeads,
 }
 
 pub(super) struct Scores {
@@ -92,6 +97,9 @@ impl Scores {
                     .filter(|&fill| fill <= HIDING)?;
                 after(inner, Step::Hide { condition, when, fill })
             }),
+            "Reshape" if rewriter.shape(node.input(0)?)?.len() < 5 => {
+                after(node.input(0)?, regrouping(rewriter, node)?)
+            }
             "Reshape" => {
                 let sum = node.input(0)?;
                 either_order(rewriter.single_use_producer(sum)?, "Add", |apart, mask| {
@@ -118,6 +126,26 @@ impl Scores {
         }
     }
 
+    /// Appends a reshape of the weights, which may only join their heads.
+    pub fn reshape(&mut self, rewriter: &Rewriter, node: &Node) -> Option<()> {
+        regrouping(rewriter, node).map(|step| self.steps.push(step))
+    }
+
+    /// The heads, if the matmuls have them in their batch and the masks do not. The outer `None` is for any
+    /// other use of reshapes.
+    pub fn joined_heads(&self) -> Option<Option<usize>> {
+        let regroups = |step: &Step| matches!(step, Step::PartHeads(_) | Step::JoinHeads);
+        let Some(first) = self.steps.iter().position(regroups) else { return Some(None) };
+        let mut rest = self.steps[first + 1..].iter().skip_while(|step| !regroups(step));
+        let is_joined = matches!(rest.next(), Some(Step::JoinHeads))
+            && rest.all(|step| matches!(step, Step::Scale(_)));
+        if let (Step::PartHeads(heads), true) = (&self.steps[first], is_joined) {
+            Some(Some(*heads))
+        } else {
+            None
+        }
+    }
+
     pub fn scale(&self) -> f64 {
         self.steps.iter().map(|step| if let Step::Scale(by) = step { *by } else { 1.0 }).product()
     }
@@ -127,7 +155,20 @@ impl Scores {
         let mut mask = None;
         for step in &self.steps {
             mask = Some(match (step, mask) {
-                (Step::Scale(1.0), _) | (Step::Scale(_), None) => continue,
+                (Step::Scale(1.0) | Step::JoinHeads, _)
+                | (Step::Scale(_) | Step::PartHeads(_), None) => continue,
+                (&Step::PartHeads(heads), Some(mask)) => match rewriter.shape(mask)? {
+                    [] | [_] | [_, _] => continue,
+                    [batch, _, _] if batch.is(1) => continue,
+                    _ => {
+                        // It may broadcast along the batch, or not.
+                        let (batch, ones) =
+                            (sizes(rewriter, self.sides[0], 0..1)?, rewriter.list(&[1, 1])?);
+                        let target = concat(rewriter, &[batch, ones])?;
+                        let whole = rewriter.apply("Expand", &[mask, target])?;
+                        with_heads_apart(rewriter, whole, heads)?
+                    }
+                },
                 (&Step::Scale(by), Some(mask)) => with_number(rewriter, "Mul", mask, by)?,
                 (&Step::Floor(floor), mask) => with_number(rewriter, "Max", mask?, floor)?,
                 (&Step::Add(more), mask) => sum(rewriter, mask, more)?,
@@ -165,13 +206,19 @@ impl Scores {
         let (windows, ones) = (rewriter.list(&[sizes[1] as i64])?, rewriter.list(&[1; 3])?);
         let all = rewriter.apply("Gather", &[shape, first])?;
         let batch = rewriter.apply("Div", &[all, windows])?;
-        let repeats = rewriter.insert(new_node(
-            "Concat",
-            13,
-            &[Some(batch), Some(ones)],
-            [("axis", Attribute::Int(0))],
-        ))?;
+        let repeats = concat(rewriter, &[batch, ones])?;
         rewriter.apply("Tile", &[mask, repeats])
+    }
+}
+
+/// What a `Reshape` is, if it only parts the heads from the batch or joins them to it.
+fn regrouping(rewriter: &Rewriter, node: &Node) -> Option<Step> {
+    match (rewriter.shape(node.input(0)?)?, rewriter.shape(node.output(0)?)?) {
+        ([_, old @ ..], [_, heads, new @ ..]) if old.len() == 2 && old == new => {
+            heads.fixed().filter(|&heads| heads > 1).map(Step::PartHeads)
+        }
+        ([_, _, old @ ..], [_, new @ ..]) if old.len() == 2 && old == new => Some(Step::JoinHeads),
+        _ => None,
     }
 }
 

@@ -217,7 +217,12 @@ fn changes_nothing(site @ &Site { node, model }: &Site) -> Option<bool> {
         "Cast" | "CastLike" => model[input].dtype == model[output].dtype,
         "Concat" => node.inputs.len() == 1,
         "Dropout" => !site.has(2),
-        "Expand" => keeps_shape,
+        // A fixed size broadcasts only with itself and 1, which the run has to check of a dynamic one.
+        "Expand" if keeps_shape => {
+            let mut pairs =
+                site.items(1).unwrap_or_default().iter().rev().zip(site.shape(0)?.iter().rev());
+            pairs.all(|(wanted, size)| wanted.fixed().is_some() || size.fixed().is_none())
+        }
         "Slice" => keeps_shape && rules::cuts(site)?.iter().all(|cut| cut.step == 1),
         "Transpose" => rules::permutation(site)?.into_iter().eq(0..site.shape(0)?.len()),
         _ => reshapes(node) && keeps_shape,

@@ -65,7 +65,11 @@ fn describe(engine: &Engine) -> Result<()> {
         let more = waits.split_off(MOST_WAITS).len();
         waits.push(format!("and {more} more"));
     }
-    section("waits for the device, which rule out a replay", waits.into_iter())
+    section("waits for the device, which rule out a replay", waits.into_iter())?;
+    match engine.why_new_lengths_run_eagerly() {
+        Some(reason) => print(format_args!("new lengths: eager, because {reason}")),
+        None => print("new lengths: the layers are replayed"),
+    }
 }
 
 fn section(title: &str, mut lines: impl ExactSizeIterator<Item = String>) -> Result<()> {

@@ -79,9 +79,12 @@ fn rotary(p: &Patch) -> Result<Vec<ValueId>> {
     let (x, ids) = (p.input(0)?, p.input(1)?);
     // A single number is the position of the first token.
     let counted = || p.op("Add", &[p.reshape(p.to_i64(ids), &[1, 1]), p.indices(p.dim(x, -2))]);
+    let positions = p.by_rank((ids, 1), counted, || p.to_i64(ids));
+    // `Gather` would count a negative one from the end, so it becomes one past the end.
+    let is_negative = p.op("Less", &[positions, p.int(0)]);
     let rotation = Rotation {
         tables: [p.input(2)?, p.input(3)?],
-        positions: p.by_rank((ids, 1), counted, || p.to_i64(ids)),
+        positions: p.op("Where", &[is_negative, p.dim(p.input(2)?, 0), positions]),
         interleaved: p.switch("interleaved", false)?,
     };
     let turn = |x| rotation.turn(p, x, heads, len.unwrap_or(0));

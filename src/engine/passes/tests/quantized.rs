@@ -221,3 +221,22 @@ fn quantised_matrices_with_one_input_are_joined_if_they_are_quantised_alike() {
         }
     }
 }
+
+#[test]
+fn matrices_that_share_their_levels_but_not_their_length_are_joined_apart() {
+    let mut s = Sketch::new(1);
+    let parts = [0, 1].map(|least| {
+        [levels(U8, &[8, 2, 16], least..256), scales(&[16], 0.01)].map(|part| s.constant(part))
+    });
+    let mut outputs = Vec::new();
+    for k in [64, 56] {
+        let (x, attributes) =
+            (s.input(F32, 2), [("K", Int(k)), ("N", Int(8)), ("block_size", Int(32))]);
+        outputs.extend(parts.map(|[levels, scales]| {
+            s.node("com.microsoft.MatMulNBits", &[x, levels, scales], &attributes)
+        }));
+    }
+    let found =
+        run(&s.build(&outputs, false).unwrap(), &[noise(&[1, 64], 1), noise(&[1, 56], 2)]).unwrap();
+    assert!(found.iter().all(|result| result.shape() == [1, 8]));
+}

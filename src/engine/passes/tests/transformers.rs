@@ -383,3 +383,36 @@ fn after_preparing_no_length_in_the_range_needs_a_new_pipeline() -> Result<()> {
     assert_eq!(context.core().caches.pipeline_count(), pipelines);
     Ok(())
 }
+
+/// As BLOOM, DeBERTa and older exports of BART have it.
+#[test]
+fn attention_with_its_heads_in_the_batch_is_recognised() {
+    for joins_first in [false, true] {
+        let mut s = Sketch::new(17);
+        let (x, mask) = (s.named(F32, &["3", "5", "8"]), s.named(F32, &["3", "1", "1", "5"]));
+        let [q, k, v] = [2; 3].map(|heads| {
+            let apart = s.heads(x, 8, heads);
+            s.reshaped(apart, x, &[Ok(-1), Err(1), Ok(8)])
+        });
+        let across = s.permuted(k, &[0, 2, 1]);
+        let scores = s.node("MatMul", &[q, across], &[]);
+        let bias = s.with_ints("Slice", across, &[&[0], &[1], &[1]]);
+        let biased = s.node("Add", &[scores, bias], &[]);
+        let apart = s.reshaped(biased, x, &[Ok(-1), Ok(2), Err(1), Err(1)]);
+        let mut weights = s.node("Add", &[apart, mask], &[]);
+        for joins in [joins_first, !joins_first] {
+            weights = match joins {
+                true => s.reshaped(weights, x, &[Ok(-1), Err(1), Err(1)]),
+                false => s.node("Softmax", &[weights], &[]),
+            };
+        }
+        let y = s.node("MatMul", &[weights, v], &[]);
+        let inputs = [noise(&[3, 5, 8], 1), noise(&[3, 1, 1, 5], 2)];
+        let left =
+            after(&s, &[y], &inputs, |model| optimise(model, &crate::context().unwrap()).unwrap());
+        assert!(
+            left.iter().any(|op| op == "vkiln.Attention") && !left.iter().any(|op| op == "Softmax"),
+            "{left:?}"
+        );
+    }
+}

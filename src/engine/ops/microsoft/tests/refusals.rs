@@ -106,3 +106,22 @@ fn a_length_past_the_cache_is_a_fault() {
     let error = testing::run(&engine, &inputs.map(Array::clone)).unwrap_err();
     assert!(matches!(error, Error::Kernel { .. }), "{error}");
 }
+
+#[test]
+fn a_negative_position_and_a_fixed_mask_that_is_too_short_are_errors() {
+    let (x, table) = (noise(&[1, 5, 4], 1), noise(&[9, 2], 2));
+    let positions = Array::from_ints(crate::DType::I64, &[1, 5], -1..4).unwrap();
+    assert!(run("RotaryEmbedding", &[&x, &positions, &table, &table].map(Some), &[], 1).is_err());
+
+    let mut s = crate::engine::testing::Sketch::new(1);
+    let (input, mask) = (
+        s.named(crate::DType::F32, &["1", "tokens", "4"]),
+        s.named(crate::DType::I32, &["1", "4"]),
+    );
+    let [weights, bias] = [noise(&[4, 12], 2), noise(&[12], 3)].map(|array| s.constant(array));
+    let y =
+        s.node("com.microsoft.Attention", &[input, weights, bias, mask], &[("num_heads", Int(1))]);
+    let (engine, mask) = (s.build(&[y], false).unwrap(), int32(&[1, 4], &[1; 4]));
+    let attend = |x| crate::engine::testing::run(&engine, &[x, mask.clone()]);
+    assert!(attend(noise(&[1, 4, 4], 1)).is_ok() && attend(x).is_err());
+}
