@@ -8,7 +8,8 @@
 // A long cache is split among workgroups (split-KV, or flash decoding), as attention.glsl says.
 //
 // A team of TEAM invocations shares keys, and each member has some of their columns. It loads four keys
-// and their values at a time, and has an online softmax of its own. So the teams meet only at the end.
+// and their values at a time, and has an online softmax of its own. So the teams meet only at the end. The
+// next keys are on their way while it sums the values, and the next values while it computes the scores.
 //
 // variant fast: NARROW SUBGROUPS
 #include "include/prelude.glsl"
@@ -51,6 +52,29 @@ void merge_teams(Job job, uint row) {
 
 uint column_of(uint vector) { return 4 * (vector * TEAM + local_id() % TEAM); }
 
+// 16-bit vectors stay as they were loaded, so that nothing waits for a prefetch.
+const bool IS_PACKED = ALIGNED && ELEMENT_TYPE != TYPE_F32;
+uvec4 keys[KEYS * K_VECTORS], values[KEYS * V_VECTORS];
+
+uvec4 fetch(In from, uint start, uint column, uint head_dim) {
+    if (!IS_PACKED) return floatBitsToUint(load_four(from, start, column, head_dim));
+    return uvec4(InPairs(from).items[(start + min(column, head_dim - 4)) / 4], 0, 0);
+}
+
+// Zeros unless it `counts`.
+vec4 widened(uvec4 fetched, bool counts) {
+    fetched = mix(uvec4(0), fetched, bvec4(counts));
+    return uintBitsToFloat(IS_PACKED ? uvec4(widen_pair(ELEMENT_TYPE, fetched.x), widen_pair(ELEMENT_TYPE, fetched.y)) : fetched);
+}
+
+void fetch_keys(Job job, uvec4 own) {
+    UNROLLED(i, KEYS * K_VECTORS) keys[i] = fetch(k, key_start(job, own[i / K_VECTORS]), column_of(i % K_VECTORS), HEAD_DIM);
+}
+
+void fetch_values(Job job, uvec4 own) {
+    UNROLLED(i, KEYS * V_VECTORS) values[i] = fetch(v, value_start(job, own[i / V_VECTORS]), column_of(i % V_VECTORS), V_HEAD_DIM);
+}
+
 void main() {
     Job job = find_job(ROWS);
     if (is_idle(job)) return;
@@ -66,32 +90,38 @@ void main() {
     }
     UNROLLED(i, ROWS * V_VECTORS) accumulators[i] = vec4(0.0);
 
+    uvec4 own = job.first_key + team + TEAMS * uvec4(0, 1, 2, 3);
+    if (job.first_key < job.end_key) {
+        fetch_keys(job, own);
+        fetch_values(job, own);
+    }
     [[dont_unroll]] for (uint first_key = job.first_key; first_key < job.end_key; first_key += KEYS * TEAMS) {
-        uvec4 own = first_key + team + TEAMS * uvec4(0, 1, 2, 3);
-        vec4 keys[KEYS * K_VECTORS], values[KEYS * V_VECTORS];
+        bool has_more = first_key + KEYS * TEAMS < job.end_key;
+        vec4 weights[ROWS];
+        UNROLLED(r, ROWS) weights[r] = vec4(0.0);
         UNROLLED(i, KEYS * K_VECTORS) {
-            keys[i] = load_four(k, key_start(job, own[i / K_VECTORS]), column_of(i % K_VECTORS), HEAD_DIM);
+            vec4 key = widened(keys[i], HEAD_DIM % (4 * TEAM) == 0 || column_of(i % K_VECTORS) < HEAD_DIM);
+            UNROLLED(r, ROWS) UNROLLED(e, KEYS) {
+                weights[r][i / K_VECTORS] = fma(key[e], queries[r * K_VECTORS + i % K_VECTORS][e], weights[r][i / K_VECTORS]);
+            }
         }
-        UNROLLED(i, KEYS * V_VECTORS) {
-            vec4 value = load_four(v, value_start(job, own[i / V_VECTORS]), column_of(i % V_VECTORS), V_HEAD_DIM);
-            values[i] = mix(vec4(0.0), value, bvec4(own[i / V_VECTORS] < job.end_key));
-        }
+        if (has_more) fetch_keys(job, own + KEYS * TEAMS);
         UNROLLED(r, ROWS) {
-            vec4 scores = vec4(0.0);
-            UNROLLED(i, KEYS * K_VECTORS) scores[i / K_VECTORS] += dot(keys[i], queries[r * K_VECTORS + i % K_VECTORS]);
-            scores = row_reduce(0, scores, TEAM, 1) * scale;
+            vec4 scores = row_reduce(0, weights[r], TEAM, 1) * scale;
             UNROLLED(j, KEYS) scores[j] = masked(job, job.first_row + r, own[j], scores[j]);
             float new_max = max(max(max(scores.x, scores.y), max(scores.z, scores.w)), row_max[r]);
             float rescale = weight_of(row_max[r], new_max, LOG2_E);
+            UNROLLED(j, KEYS) weights[r][j] = weight_of(scores[j], new_max, LOG2_E);
             row_max[r] = new_max;
-            row_sum[r] *= rescale;
+            row_sum[r] = row_sum[r] * rescale + weights[r].x + weights[r].y + weights[r].z + weights[r].w;
             UNROLLED(i, V_VECTORS) accumulators[r * V_VECTORS + i] *= rescale;
-            UNROLLED(j, KEYS) {
-                float weight = weight_of(scores[j], new_max, LOG2_E);
-                row_sum[r] += weight;
-                UNROLLED(i, V_VECTORS) accumulators[r * V_VECTORS + i] += weight * values[j * V_VECTORS + i];
-            }
         }
+        UNROLLED(i, KEYS * V_VECTORS) {
+            vec4 value = widened(values[i], own[i / V_VECTORS] < job.end_key);
+            UNROLLED(r, ROWS) accumulators[r * V_VECTORS + i % V_VECTORS] += weights[r][i / V_VECTORS] * value;
+        }
+        own += KEYS * TEAMS;
+        if (has_more) fetch_values(job, own);
     }
 
     [[dont_unroll]] for (uint row = 0; row < ROWS; row++) {

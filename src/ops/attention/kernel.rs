@@ -14,7 +14,8 @@ use crate::runtime::{Arg, Grid};
 use crate::tensor::{DType, Tensor};
 use crate::vk::MatrixShape;
 
-const TILED_THREADS: usize = 128;
+/// The workgroup size of the tiled kernel, and of the decode kernel with several rows.
+const SMALL_THREADS: usize = 128;
 /// The most rows that one workgroup of the decode kernel takes; half that with few registers.
 const DECODE_BLOCK_ROWS: usize = 4;
 /// With more rows than this for each KV head, the decode kernel would read the cache too often.
@@ -54,7 +55,8 @@ impl Kernel {
         let fits = sizes.rows() <= DECODE_MAX_ROWS
             && sizes.head_dim.max(sizes.v_head_dim) <= DECODE_MAX_HEAD_DIM;
         let team = sizes.head_dim.max(sizes.v_head_dim).div_ceil(8).next_power_of_two().max(8);
-        let threads = local_size(problem.context()) as usize;
+        let threads =
+            if block_rows > 1 { SMALL_THREADS } else { local_size(problem.context()) as usize };
         fits.then_some(Self::Decode { block_rows, threads, team })
     }
 
@@ -68,18 +70,20 @@ impl Kernel {
 
     /// The first of these that fits:
     ///
-    /// 1. The decode kernel, for a single row: one query, without GQA or with few keys.
-    /// 2. Cooperative matrices. They take a decode step with GQA too, whose packed heads are rows.
+    /// 1. The decode kernel, for one query: with few keys, or up to [`DECODE_BLOCK_ROWS`] heads for each KV head.
+    /// 2. Cooperative matrices. They take a decode step with more heads too, which are packed into rows.
     /// 3. The decode kernel, for up to [`DECODE_MAX_ROWS`] rows.
     /// 4. The tiled kernel.
     pub fn choose(problem @ Problem { sizes, .. }: &Problem) -> Self {
         let elements = [sizes.batch, sizes.heads, sizes.kv_len, sizes.head_dim];
         // Among capacities that are split, a step's time must not depend on the capacity.
-        let is_short = sizes.q_len == 1
-            && (!sizes.lengths_on_device || sizes.kv_len <= MAX_UNSPLIT_KEYS)
+        let is_short = (!sizes.lengths_on_device || sizes.kv_len <= MAX_UNSPLIT_KEYS)
             && elements.into_iter().fold(1, usize::saturating_mul)
                 <= problem.context().description().filling(SHORT_DECODE_ELEMENTS);
-        (Self::decode(problem, 1).filter(|_| sizes.rows() == 1 || is_short))
+        // Two rows halve the reads of a large cache, and four leave too few registers to hide them.
+        let rows = if is_short || sizes.head_dim < 128 { 1 } else { 2 };
+        let suits = sizes.q_len == 1 && (is_short || sizes.rows() <= DECODE_BLOCK_ROWS);
+        (Self::decode(problem, rows).filter(|_| suits))
             .or_else(|| Self::coopmat(problem).next())
             .or_else(|| Self::decode(problem, DECODE_BLOCK_ROWS))
             .unwrap_or(Self::Tiled)
@@ -210,7 +214,7 @@ impl Kernel {
         match self {
             Self::Tiled => {
                 let thread_rows = self.block_rows() as u32 / 8;
-                let grid = grid("attention_tiled", TILED_THREADS as u32, work.saturating_mul(2));
+                let grid = grid("attention_tiled", SMALL_THREADS as u32, work.saturating_mul(2));
                 kernel!(AttentionTiled { element_type, aligned, rolled_k, thread_rows })
                     .launch(context, grid)
             }

@@ -48,7 +48,7 @@ impl SplitKv {
         let (per_unit, iterations) = match kernel {
             Kernel::Tiled => (2, 2 * v_head_dim.div_ceil(128) * (head_dim / 16 + 10)),
             Kernel::Decode { block_rows, threads, team } => {
-                (4, SPLIT_STEP.div_ceil(4 * threads / team) * block_rows * 8)
+                (1024 / threads, SPLIT_STEP.div_ceil(4 * threads / team) * block_rows * 8)
             }
             Kernel::Coopmat { .. } => (4, 16),
         };

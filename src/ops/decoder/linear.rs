@@ -148,7 +148,7 @@ impl GatedWeights {
 impl Tensor {
     /// `epilogue(rms_norm(self) · weights)`, in any mix of float types.
     ///
-    /// For a few rows and weights that are quantised or from GGUF, this is one dispatch.
+    /// For one or two rows and weights that are quantised or from GGUF, this is one dispatch.
     pub fn linear(&self, weights: &PackedWeights, options: LinearOptions) -> Result<Tensor> {
         let ((m, shape), epilogue) = (weights.result_of(self)?, options.ending(self));
         options.check(self)?;

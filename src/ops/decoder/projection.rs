@@ -68,7 +68,7 @@ impl KvCache {
     /// Projects `x`, which is `[sequences, tokens, K]`, rotates the queries and keys, and appends the keys
     /// and values. It returns the queries as [`attend`](Self::attend) takes them, in the cache's type.
     ///
-    /// The `options` give the norm before and the operands' type. For a few rows and weights that are
+    /// The `options` give the norm before and the operands' type. For one or two rows and weights that are
     /// quantised or from GGUF, all this is one dispatch for each format among the weights.
     pub fn project(
         &self,

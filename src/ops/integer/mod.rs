@@ -17,6 +17,8 @@ const THREADS: usize = 128;
 const MAX_K: usize = 1 << 18;
 /// With fewer filters in each of a convolution's groups, a tile would be nearly empty.
 const MIN_TILED_FILTERS: usize = 8;
+/// One invocation sums no more terms by itself, which keeps it within lavapipe's 65,535 iterations.
+const MAX_K_ALONE: usize = 1 << 14;
 const MIN_TEAM: usize = 8;
 /// The bytes of the widest load.
 pub(super) const RUN: usize = 16;
@@ -167,7 +169,7 @@ impl IntegerGemm<'_> {
     fn form(&self) -> Form {
         let ([m, n, _], groups, description) =
             (self.m_n_channels, self.groups, self.a.context().description());
-        if self.axes.is_some() && groups > 1 && n < MIN_TILED_FILTERS {
+        if self.axes.is_some() && groups > 1 && n < MIN_TILED_FILTERS && self.k() <= MAX_K_ALONE {
             return Form::Alone;
         }
         let tiles = |side: usize| m.div_ceil(side) * n.div_ceil(side) * groups;

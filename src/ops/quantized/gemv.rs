@@ -138,9 +138,10 @@ impl<'a> Gemv<'a> {
             let filling = (half_resident * 2 * pairs / n).next_power_of_two();
             filling.clamp(32, 128).min(blocks.next_power_of_two()).max(8)
         };
-        let wide = self
-            .config(8 * team(2), team(2), 2)
-            .filter(|_| has_registers && blocks * n >= TWO_PAIRS_FROM_BLOCKS * half_resident);
+        let is_large = has_registers && blocks * n >= TWO_PAIRS_FROM_BLOCKS * half_resident;
+        // With few columns, one workgroup on each compute unit stages a long input least often.
+        let long = self.config(RESIDENT, team(2), 1).filter(|_| team(2) > 32);
+        let wide = long.or_else(|| self.config(8 * team(2), team(2), 2)).filter(|_| is_large);
         // A small matrix has too little for a large workgroup to stage.
         let threads = if blocks <= 64 && blocks * n < 2 * half_resident {
             128

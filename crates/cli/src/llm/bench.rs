@@ -124,8 +124,8 @@ pub fn run(
             if shrunk { ": the cases are shrunk for a software device" } else { "" }
         ),
         format!(
-            "{} MiB on the device, and a first token after {first_token:.2} s",
-            weight_bytes >> 20
+            "{:.1} MiB on the device, and a first token after {first_token:.2} s",
+            weight_bytes as f64 / f64::from(1 << 20)
         ),
         format!("{:<10}{:>12}{:>10}", "case", "tokens/s", "error"),
     ];

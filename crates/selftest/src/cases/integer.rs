@@ -149,6 +149,7 @@ fn convolutions(table: &mut Table) {
             windows(&[5, 6], &[3, 2]).uneven(&[2, 0], &[0, 1]),
             Order::Last,
         ),
+        ("long-groups", [140_000, 2], 2, windows(&[1], &[1]), Order::First),
         ("groups", [8, 18], 2, windows(&[11], &[3]).dilation(&[2]).padding(&[2]), Order::Last),
         (
             "depthwise",
