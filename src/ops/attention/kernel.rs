@@ -54,7 +54,11 @@ impl Kernel {
             sizes.rows().next_power_of_two().min((most_rows >> u32::from(short)).max(1));
         let fits = sizes.rows() <= DECODE_MAX_ROWS
             && sizes.head_dim.max(sizes.v_head_dim) <= DECODE_MAX_HEAD_DIM;
-        let team = sizes.head_dim.max(sizes.v_head_dim).div_ceil(8).next_power_of_two().max(8);
+        // The columns of each member. The compiler that needs rolled loops spills eight that are not 16-bit vectors.
+        let is_packed = sizes.dtype != DType::F32 && problem.is_aligned(4);
+        let columns = if problem.context().description().rolled_k && !is_packed { 4 } else { 8 };
+        let team =
+            sizes.head_dim.max(sizes.v_head_dim).div_ceil(columns).next_power_of_two().max(8);
         let threads =
             if block_rows > 1 { SMALL_THREADS } else { local_size(problem.context()) as usize };
         fits.then_some(Self::Decode { block_rows, threads, team })

@@ -106,6 +106,9 @@ pub fn cases(table: &mut Table) {
     }
     masks(table);
     Step::new(BF16, [4, 1], [1, 700], CAUSAL).lens(I32, &[600, 9]).add(table, "bf16/gqa".into());
+    Step::of(qkv(F16, [4, 1], [1, 1500], [128; 2]), CAUSAL)
+        .lens(I32, &[1500, 3])
+        .add(table, "f16/two-rows".into());
     // A decode step as in Llama, and a prefill, which the decode kernel cannot take.
     for (name, heads, q_len, head_dim) in [("decode", [8, 2], 1, 128), ("prefill", [1, 1], 150, 64)]
     {
@@ -134,7 +137,7 @@ fn decode(table: &mut Table, dtype: DType) {
         (I32, &[1024, 1025]),
         (U32, &[1500]),
     ];
-    for (group, heads) in [("decode", [2, 2]), ("gqa", [4, 1])] {
+    for (group, heads) in [("decode", [2, 2]), ("gqa", [8, 1])] {
         let step = || Step::new(dtype, heads, [1, 1500], CAUSAL);
         for (len_type, lens) in lengths {
             let name = format!("{dtype}-{group}/{len_type}-{}", lens[0]);
