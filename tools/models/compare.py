@@ -86,6 +86,8 @@ def compare(name: str, vkiln: Path | None) -> bool:
     options = onnxruntime.SessionOptions()
     # By default it would round the inputs of matmuls by int4 weights to 8 bits.
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+    # Without VNNI its sums of two products of 8 bits would saturate.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     for batch in model.batches():
         title, expected, run = prepare(vkiln, path, session, batch)
