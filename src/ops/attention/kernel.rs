@@ -19,7 +19,7 @@ const SMALL_THREADS: usize = 128;
 /// The most rows that one workgroup of the decode kernel takes; half that with few registers.
 const DECODE_BLOCK_ROWS: usize = 4;
 /// With more rows than this for each KV head, the decode kernel would read the cache too often.
-const DECODE_MAX_ROWS: usize = 16;
+pub(super) const DECODE_MAX_ROWS: usize = 16;
 /// Up to so many elements of keys for each compute unit, it is fastest if each head reads them again.
 const SHORT_DECODE_ELEMENTS: usize = 1 << 17;
 const DECODE_MAX_HEAD_DIM: usize = 512;

@@ -1,7 +1,7 @@
 //! Split-KV, also called flash decoding. Where the rows alone make too few workgroups to fill the
 //! device, as in decode, several share a row's keys, and a second dispatch merges their results.
 
-use super::kernel::Kernel;
+use super::kernel::{DECODE_MAX_ROWS, Kernel};
 use super::problem::{Problem, Sizes, strides};
 use super::{NAME, NanRows};
 use crate::ops::{local_size, type_code};
@@ -14,7 +14,6 @@ use crate::{AdapterKind, Result};
 pub(super) const SPLIT_STEP: usize = 128;
 /// So few keys are never split, since they would not pay for the merge.
 pub(super) const MAX_UNSPLIT_KEYS: usize = 256;
-const FEW_ROWS: usize = 16;
 const MERGE_TEAM: usize = 16;
 const MANY_QUERIES: usize = 256;
 /// The loop iterations that a split may cost an invocation, well within lavapipe's 65,535.
@@ -24,7 +23,7 @@ const SOFTWARE_WORKGROUPS: usize = 32;
 
 /// The fewest keys that pay for a split of their own.
 pub(super) fn min_split_keys(sizes: &Sizes) -> usize {
-    let is_decode = sizes.rows() <= FEW_ROWS && sizes.kv_len > MAX_UNSPLIT_KEYS;
+    let is_decode = sizes.rows() <= DECODE_MAX_ROWS && sizes.kv_len > MAX_UNSPLIT_KEYS;
     if is_decode { SPLIT_STEP } else { MAX_UNSPLIT_KEYS }
 }
 
