@@ -1,7 +1,7 @@
 //! Replays with other tensors: their values, what they touch, and what they copy.
 
 use super::fixtures::{Increment, journal, private};
-use crate::{Context, ContextConfig, DType, Error, Graph, Result, Tensor};
+use crate::{Context, ContextConfig, DType, Error, Graph, Kernel, Result, Tensor};
 
 fn floats(context: &Context, items: &[f32]) -> Tensor {
     Tensor::from_slice(context, items, [items.len()]).unwrap()
@@ -216,5 +216,37 @@ fn an_engine_s_replay_is_one_operation_whatever_its_outputs_are() -> Result<()> 
         let others = [vec![n * n, 0.0, n + 1.0, 1.0], read(&x), vec![10.0, 20.0]];
         assert_eq!(found, [&[square.clone(), square][..], &others].concat());
     }
+    Ok(())
+}
+
+/// A slow node, two that need no barrier, one that reads the first, and one that reads that.
+#[test]
+#[allow(unsafe_code)]
+fn barriers_hold_whichever_nodes_are_rebound() -> Result<()> {
+    let context = private(ContextConfig::default());
+    let spirv = include_bytes!("../../tests/shaders/spirv/linger.spv");
+    // SAFETY: the shader is valid, and touches the first item of each tensor.
+    let linger = unsafe { Kernel::from_spirv("linger", spirv) }?.build()?;
+    let number = |value: u32| Tensor::full(&context, [1], value);
+    let add = |[left, right, sum]: [&Tensor; 3], rounds: u32| {
+        linger.dispatch([1]).input(left).input(right).output(sum).push(&[rounds, 0]).enqueue()
+    };
+    let numbers = |value| (0..5).map(|_| number(value)).collect::<Result<Vec<_>>>();
+    let (seed, addends, sums, others) = (number(0)?, numbers(1)?, numbers(0)?, numbers(1)?);
+    let (graph, ()) = Graph::capture(&context, || {
+        let lefts = [&seed, &seed, &seed, &sums[0], &sums[3]];
+        let rounds = [20_000, 0, 0, 5_000, 0];
+        (0..5).try_for_each(|i| add([lefts[i], &addends[i], &sums[i]], rounds[i]))
+    })?;
+    let mut wrong = Vec::new();
+    for rebound in 0..32u32 {
+        let nodes = (0..5).filter(|node| rebound >> node & 1 == 1);
+        seed.fill(rebound * 10)?;
+        graph.replay_with(&Vec::from_iter(nodes.map(|node| (&addends[node], &others[node]))))?;
+        if sums[4].to_vec::<u32>()? != [rebound * 10 + 3] {
+            wrong.push(format!("{rebound:05b}"));
+        }
+    }
+    assert!(wrong.is_empty(), "with these nodes rebound, the first on the right: {wrong:?}");
     Ok(())
 }

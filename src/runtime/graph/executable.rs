@@ -14,7 +14,7 @@ use crate::runtime::Context;
 use crate::runtime::core::Core;
 use crate::runtime::schedule::hazard::History;
 use crate::runtime::schedule::recording::Recording;
-use crate::vk::{BufferRange, CommandPool, DescriptorPool};
+use crate::vk::{BufferRange, CommandPool, DescriptorPool, Stages};
 
 pub(super) struct Executable {
     context: Context,
@@ -117,11 +117,21 @@ impl Executable {
 }
 
 /// Cuts the nodes into segments by their work, and those into runs that are inline or not.
+///
+/// After an inline node, each stage's first barrier begins a run too, and so goes into the primary:
+/// on NVIDIA's driver, one within a secondary does not wait for the primary's dispatches.
 fn cut(nodes: &[Node], work_limit: u64, is_inline: impl Fn(usize) -> bool) -> Vec<Vec<Run>> {
     let (mut segments, mut runs, mut work) = (Vec::new(), Vec::<Run>::new(), 0u64);
+    // The stages that no barrier orders after the last inline node yet.
+    let mut unordered = Stages::empty();
     for (index, node) in nodes.iter().enumerate() {
+        let waiting = node.step.barrier.map_or(Stages::empty(), |_| node.step.stages);
+        let needs_primary = unordered.intersects(waiting);
+        unordered = if is_inline(index) { Stages::all() } else { unordered - waiting };
         match runs.last_mut() {
-            Some(run) if is_inline(run.nodes.start) == is_inline(index) => run.nodes.end += 1,
+            Some(run) if is_inline(run.nodes.start) == is_inline(index) && !needs_primary => {
+                run.nodes.end += 1;
+            }
             _ => runs.push(Run { nodes: index..index + 1, secondary: None }),
         }
         work = work.saturating_add(node.step.work);
