@@ -83,6 +83,13 @@ impl EngineBuilder {
         self.build_model(import::from_bytes(bytes, self.external_data.as_deref())?.accepted()?)
     }
 
+    /// Fails as [`build_bytes`](Self::build_bytes) would for a model that is damaged or not supported,
+    /// but uploads no weights. A caller that splits a model can so ask about each part.
+    pub fn check_bytes(&self, bytes: &[u8]) -> Result<()> {
+        let mut model = import::from_bytes(bytes, self.external_data.as_deref())?.accepted()?;
+        self.optimise(&mut model).map(drop)
+    }
+
     /// Loads the plan in a file, which [`Engine::save`] wrote.
     pub fn load_file(&self, path: impl AsRef<Path>) -> Result<Engine> {
         let read = |source: &mut dyn BufRead, len| plan::read_file(path.as_ref(), source, len);
@@ -111,12 +118,17 @@ impl EngineBuilder {
         self.context.clone().map_or_else(crate::context, Ok)
     }
 
-    pub(crate) fn build_model(&self, mut model: Model) -> Result<Engine> {
+    /// Returns the device that it was done for.
+    fn optimise(&self, model: &mut Model) -> Result<Context> {
         model.half = self.half;
-        passes::keep_f32(&mut model, &self.keep_f32)?;
-        passes::infer_types(&mut model)?;
+        passes::keep_f32(model, &self.keep_f32)?;
+        passes::infer_types(model)?;
         let context = self.device()?;
-        passes::optimise(&mut model, &context)?;
+        passes::optimise(model, &context).map(|()| context)
+    }
+
+    pub(crate) fn build_model(&self, mut model: Model) -> Result<Engine> {
+        let context = self.optimise(&mut model)?;
         Engine::new(model, context, self.memory_limit)
     }
 }

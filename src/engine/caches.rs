@@ -5,9 +5,10 @@
 //! the next run writes only what is new. That needs the run to be the allocation's one owner: no
 //! other tensor can then see the write, or change the result afterwards.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::model::{Graph, Node, ValueId};
+use super::Dim;
+use super::model::{Graph, Model, Node, ValueId};
 use super::ops::fused::CACHE_WRITE;
 use crate::runtime::without_budget;
 use crate::tensor::{Dims, Layout, MAX_ELEMENTS, check_shape};
@@ -28,7 +29,8 @@ pub(super) fn appended_inputs(graph: &Graph) -> Vec<Option<usize>> {
         );
     });
     let mut places = HashMap::<_, _>::from_iter(graph.inputs.iter().copied().zip(0..));
-    shared_and_rewritten(graph).for_each(|id| _ = places.remove(&id));
+    let reads = element_reads(graph);
+    rewritten(graph).iter().filter(|id| reads[id] > 1).for_each(|id| _ = places.remove(id));
     let find = |&output: &ValueId| {
         // Enough for the branches of a merged decoder.
         const MOST_STEPS: usize = 32;
@@ -52,6 +54,17 @@ pub(super) fn appended_inputs(graph: &Graph) -> Vec<Option<usize>> {
     graph.outputs.iter().map(find).collect()
 }
 
+/// For each input, whether it has a dynamic size, and is `appended` to with its old rows left alone.
+pub(super) fn growing_inputs(model: &Model, appended: &[Option<usize>]) -> Vec<bool> {
+    let (rewritten, mut grows) = (rewritten(&model.graph), vec![false; model.graph.inputs.len()]);
+    for &input in appended.iter().flatten() {
+        let id = model.graph.inputs[input];
+        let is_fixed = |dims: &Vec<Dim>| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_)));
+        grows[input] = !rewritten.contains(&id) && !model[id].shape.as_ref().is_some_and(is_fixed);
+    }
+    grows
+}
+
 /// How often each value's elements are read, by nodes and as outputs. `Shape` reads none.
 pub(super) fn element_reads(graph: &Graph) -> HashMap<ValueId, usize> {
     let mut reads = HashMap::new();
@@ -64,13 +77,13 @@ pub(super) fn element_reads(graph: &Graph) -> HashMap<ValueId, usize> {
     reads
 }
 
-/// The values whose old rows a `CacheWrite` may overwrite, although something else reads them too.
-fn shared_and_rewritten(graph: &Graph) -> impl Iterator<Item = ValueId> {
-    let (mut rewritten, reads) = (Vec::new(), element_reads(graph));
+/// The values whose old rows a `CacheWrite` may overwrite.
+fn rewritten(graph: &Graph) -> HashSet<ValueId> {
+    let mut rewritten = HashSet::new();
     graph.for_each_node(&mut |node| {
         rewritten.extend(node.input(0).filter(|_| node.op == CACHE_WRITE))
     });
-    rewritten.into_iter().filter(move |id| reads[id] > 1)
+    rewritten
 }
 
 /// What the node's `output` is the continuation of.

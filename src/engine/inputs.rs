@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::array::Array;
 use crate::tensor::check_len;
-use crate::{Element, Result, Tensor};
+use crate::{DType, Element, Result, Tensor};
 
 /// Inputs by name, for [`ExecutionContext::run`](super::ExecutionContext::run): tensors, values on the
 /// host, and states that each run replaces. Setting a name again replaces what it had.
@@ -37,6 +37,7 @@ pub(super) enum Given {
     Host(Array),
     /// With the name of the output that replaces it.
     State(Tensor, String),
+    Past(Tensor),
 }
 
 impl Inputs {
@@ -69,8 +70,20 @@ impl Inputs {
         shape: impl AsRef<[usize]>,
     ) -> Result<&mut Self> {
         check_len("Inputs::host", shape.as_ref(), items.len())?;
-        let array = Array::new(T::DTYPE, shape.as_ref(), bytemuck::cast_slice(items).to_vec())?;
-        Ok(self.set(name, Given::Host(array)))
+        self.host_bytes(name, bytemuck::cast_slice(items), shape, T::DTYPE)
+    }
+
+    /// The same for elements of any type, as [`Tensor::from_bytes`] takes them.
+    pub fn host_bytes(
+        &mut self,
+        name: &str,
+        bytes: &[u8],
+        shape: impl AsRef<[usize]>,
+        dtype: DType,
+    ) -> Result<&mut Self> {
+        let most = if dtype == DType::Bool { 1 } else { u8::MAX };
+        let bytes = bytes.iter().map(|&byte| byte.min(most)).collect();
+        Ok(self.set(name, Given::Host(Array::new(dtype, shape.as_ref(), bytes)?)))
     }
 
     /// A tensor that each successful run replaces by its output `output`, such as a KV cache.
@@ -82,10 +95,19 @@ impl Inputs {
         self.set(name, Given::State(tensor, output.into()))
     }
 
-    /// The tensor or the state of this name, as it is now.
+    /// A KV cache that a run neither changes nor replaces, for callers who route outputs themselves.
+    ///
+    /// If the input [grows](super::Port::grows), its output has room to spare, as a [state](Self::state)'s
+    /// has. Where that output is the next run's past and nothing else has its memory, the run writes only
+    /// what is new. The two then share memory: the past is the start of the output.
+    pub fn past(&mut self, name: &str, tensor: Tensor) -> &mut Self {
+        self.set(name, Given::Past(tensor))
+    }
+
+    /// The tensor, the state or the past of this name, as it is now.
     pub fn get(&self, name: &str) -> Option<&Tensor> {
         match &self.entries[*self.places.get(name)?].1 {
-            Given::Tensor(tensor) | Given::State(tensor, _) => Some(tensor),
+            Given::Tensor(tensor) | Given::State(tensor, _) | Given::Past(tensor) => Some(tensor),
             Given::Host(_) => None,
         }
     }

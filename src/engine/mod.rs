@@ -116,9 +116,10 @@ impl Engine {
         model.infer_shapes();
         passes::place(&mut model);
         let appended = caches::appended_inputs(&model.graph);
+        let growing = caches::growing_inputs(&model, &appended);
         let layers = steps::Layers::of(&mut model, &appended);
         let padded_layers = padding::Layers::of(&mut model);
-        let ports = |ids: &[ValueId], steering: &[bool]| {
+        let ports = |ids: &[ValueId], steering: &[bool], growing: &[bool]| {
             let port = |(place, &id): (usize, &ValueId)| {
                 let ValueInfo { name, dtype, shape, .. } = model[id].clone();
                 let untyped =
@@ -128,13 +129,14 @@ impl Engine {
                     name,
                     shape,
                     steers: steering.get(place) == Some(&true),
+                    grows: growing.get(place) == Some(&true),
                 })
             };
             ids.iter().enumerate().map(port).collect::<Result<Vec<_>>>().map(Ports::new)
         };
         let (inputs, outputs) = (
-            ports(&model.graph.inputs, &waits::steering_inputs(&model))?,
-            Arc::new(ports(&model.graph.outputs, &[])?),
+            ports(&model.graph.inputs, &waits::steering_inputs(&model), &growing)?,
+            Arc::new(ports(&model.graph.outputs, &[], &[])?),
         );
 
         let weight_bytes = weights::size(&model);

@@ -45,6 +45,7 @@ pub struct Port {
     pub(super) dtype: DType,
     pub(super) shape: Option<Vec<Dim>>,
     pub(super) steers: bool,
+    pub(super) grows: bool,
 }
 
 impl Port {
@@ -68,6 +69,12 @@ impl Port {
     /// [host value](super::Inputs::host) it does not.
     pub fn steers(&self) -> bool {
         self.steers
+    }
+
+    /// Whether an output is this input with something appended, as a KV cache's is. Given as a
+    /// [past](super::Inputs::past), it is then not copied.
+    pub fn grows(&self) -> bool {
+        self.grows
     }
 
     pub(super) fn admits(&self, shape: &[usize]) -> bool {

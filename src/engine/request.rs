@@ -74,12 +74,15 @@ impl Engine {
         let given =
             Vec::from_iter(inputs.entries.iter().map(|(name, given)| (name.as_str(), given)));
         let bound = self.bind(&given, |_, given| match given {
-            Given::Tensor(tensor) | Given::State(tensor, _) => (tensor.dtype(), tensor.shape()),
+            Given::Tensor(tensor) | Given::State(tensor, _) | Given::Past(tensor) => (tensor.dtype(), tensor.shape()),
             Given::Host(array) => (array.dtype(), array.shape()),
         })?;
         // Before any is cloned.
         let mut caches = Vec::new();
         for (input, (port, given)) in self.inputs().iter().zip(&bound).enumerate() {
+            if let (Given::Past(tensor), true) = (given, port.grows) {
+                caches.push((input, is_owned(tensor)));
+            }
             let Given::State(tensor, output) = given else { continue };
             let place = self
                 .outputs
@@ -96,7 +99,7 @@ impl Engine {
             }
         }
         let value = |(port, given): (&Port, &Given)| match given {
-            Given::Tensor(tensor) | Given::State(tensor, _) => {
+            Given::Tensor(tensor) | Given::State(tensor, _) | Given::Past(tensor) => {
                 self.context.check_same(tensor.context(), NAME).map(|()| tensor.clone().into())
             }
             Given::Host(array) if port.steers && waits::is_steering_size(array.len()) => {

@@ -40,7 +40,7 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Summary> {
     let (unsupported, model) = (super::refusals::grouped(imported.refusals()?), imported.model);
     let port = |(&id, steers): (&ValueId, bool)| {
         let ValueInfo { name, dtype, shape, .. } = model[id].clone();
-        Some(Port { name, dtype: dtype?, shape, steers })
+        Some(Port { name, dtype: dtype?, shape, steers, grows: false })
     };
     let mut operators = BTreeMap::new();
     model.graph.for_each_node(&mut |node| {

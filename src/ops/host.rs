@@ -1,8 +1,8 @@
 //! Copies between a tensor and the host's memory.
 
-use crate::Result;
 use crate::runtime::{Context, Readback, transfer};
 use crate::tensor::{Element, RawElement, Tensor, check_len};
+use crate::{Error, Result};
 
 /// To and from the host.
 impl Tensor {
@@ -27,6 +27,15 @@ impl Tensor {
         let contiguous = self.contiguous()?;
         let mut bytes = transfer::host_vec(contiguous.span().len as usize)?;
         transfer::download(contiguous.span(), &mut bytes).map(|()| bytes)
+    }
+
+    /// The same into `bytes`, which has to be just as long.
+    pub fn read_bytes(&self, bytes: &mut [u8]) -> Result<()> {
+        if bytes.len() != self.len() * self.dtype().size() {
+            let reason = format!("{self:?} does not take {} bytes", bytes.len());
+            return Err(Error::invalid("read_bytes", reason));
+        }
+        transfer::download(self.contiguous()?.span(), bytes)
     }
 
     /// Starts reading the elements back as bytes, and returns a future of them.
