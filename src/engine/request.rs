@@ -74,7 +74,9 @@ impl Engine {
         let given =
             Vec::from_iter(inputs.entries.iter().map(|(name, given)| (name.as_str(), given)));
         let bound = self.bind(&given, |_, given| match given {
-            Given::Tensor(tensor) | Given::State(tensor, _) | Given::Past(tensor) => (tensor.dtype(), tensor.shape()),
+            Given::Tensor(tensor) | Given::State(tensor, _) | Given::Past(tensor) => {
+                (tensor.dtype(), tensor.shape())
+            }
             Given::Host(array) => (array.dtype(), array.shape()),
         })?;
         // Before any is cloned.

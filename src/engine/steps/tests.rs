@@ -219,24 +219,32 @@ fn a_replayed_step_needs_no_pipeline_that_was_not_prepared() -> Result<()> {
 fn a_past_keeps_its_values_and_is_appended_to_unless_its_output_is_alive() -> Result<()> {
     let engines = Engines::new(Form::Masked)?;
     let (engine, mut sequence) = (&engines.fused, Sequence::new(&engines, [3; LAYERS])?);
-    let (mut execution, stream) = (ExecutionContext::new(engine), engine.context().current_stream());
+    let (mut execution, stream) =
+        (ExecutionContext::new(engine), engine.context().current_stream());
     let names = Vec::from_iter(engine.inputs()[OTHERS..].iter().map(|port| port.name()));
     assert!(engine.inputs().iter().all(|port| port.grows() == names.contains(&port.name())));
-    let mut pasts = sequence.expected.iter().map(|cache| cache.upload(engine.context())).collect::<Result<Vec<_>>>()?;
+    let mut pasts = sequence
+        .expected
+        .iter()
+        .map(|cache| cache.upload(engine.context()))
+        .collect::<Result<Vec<_>>>()?;
     let mut replays = Vec::new();
     for seed in 0..4 {
         names.iter().zip(pasts).for_each(|(name, past)| _ = sequence.inputs.past(name, past));
         // A branch that is kept is not overwritten by the other, and one that is dropped is.
         sequence.feed(engine, 1, 0, 50 + seed)?;
         let branch = execution.run(&stream, &mut sequence.inputs)?;
-        let last = |outputs: &crate::engine::Outputs| Array::download(outputs.iter().last().unwrap().1);
+        let last =
+            |outputs: &crate::engine::Outputs| Array::download(outputs.iter().last().unwrap().1);
         let (contents, branch) = (last(&branch)?, (seed == 3).then_some(branch));
         let before = sequence.expected.clone();
         replays.push(sequence.step(&engines, &mut execution, 1, seed)?);
         for (name, before) in names.iter().zip(&before) {
             assert_close(&Array::download(sequence.inputs.get(name).unwrap())?, before, 1e-4);
         }
-        branch.iter().try_for_each(|branch| last(branch).map(|now| assert_close(&now, &contents, 0.0)))?;
+        branch
+            .iter()
+            .try_for_each(|branch| last(branch).map(|now| assert_close(&now, &contents, 0.0)))?;
         let outputs = execution.run(&stream, &mut sequence.inputs)?;
         pasts = outputs.iter().skip(1).map(|output| output.1.clone()).collect();
     }
