@@ -97,6 +97,7 @@ fn fuse_into_linear(rewriter: &mut Rewriter, node: &Node) -> Option<Node> {
 /// Brings a model into the form that the rules look for, and infers its shapes.
 fn tidy(model: &mut Model, context: &Context, spare_elements: &mut usize) -> Result<()> {
     simplify::simplify(model, context, spare_elements, None)?;
+    rewrite::rewrite(model, views::unflatten_gemm);
     rewrite::rewrite(model, views::merge);
     simplify::simplify(model, context, spare_elements, None)
 }

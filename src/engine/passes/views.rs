@@ -36,6 +36,29 @@ pub(super) fn merge(rewriter: &mut Rewriter, node: &Node) -> Option<Node> {
     origins.pop().filter(|&origin| origin != input).map(|origin| reshape(origin, target))
 }
 
+/// A `Gemm` between a reshape that flattens its batch and one that restores it, as a matmul and a bias. ONNX
+/// Runtime's optimiser writes layers so, and the reshapes would keep them from their epilogues.
+pub(super) fn unflatten_gemm(rewriter: &mut Rewriter, node: &Node) -> Option<Node> {
+    let gemm = rewriter
+        .single_use_producer(node.input(0)?)
+        .filter(|gemm| reshapes(node) && gemm.op == "Gemm")?;
+    let is_one = |name| gemm.float(name).is_ok_and(|factor| factor.unwrap_or(1.0) == 1.0);
+    let is_off = |name| gemm.flag(name, false).is_ok_and(|is_on| !is_on);
+    (is_one("alpha") && is_one("beta") && is_off("transA") && is_off("transB")).then_some(())?;
+    let (flat, bias) = (gemm.input(0)?, gemm.input(2));
+    let (n, batch) = rewriter.shape(node.output(0)?)?.split_last()?;
+    let (weights, k) = (gemm.input(1)?, rewriter.shape(flat)?.last()?);
+    let fits = rewriter.constant(weights).is_some()
+        && rewriter.shape(weights)? == [k.clone(), n.clone()]
+        && bias.is_none_or(|bias| rewriter.vector(bias).is_some());
+    let has_batch =
+        |&origin: &ValueId| rewriter.shape(origin).and_then(<[_]>::split_last) == Some((k, batch));
+    let input = origins(rewriter, flat).into_iter().find(has_batch).filter(|_| fits)?;
+    let matmul = new_node("MatMul", 13, &[Some(input), Some(weights)], []);
+    let Some(bias) = bias else { return Some(matmul) };
+    Some(new_node("Add", 14, &[Some(rewriter.insert(matmul)?), Some(bias)], []))
+}
+
 /// Whether the node gives the same elements, in the same order, another shape.
 pub(super) fn reshapes(node: &Node) -> bool {
     matches!(&*node.op, "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze")

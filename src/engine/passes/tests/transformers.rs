@@ -416,3 +416,26 @@ fn attention_with_its_heads_in_the_batch_is_recognised() {
         );
     }
 }
+
+#[test]
+fn a_gemm_on_a_flattened_batch_takes_its_epilogue() {
+    for (restored, beta, fuses) in
+        [([2, 3, 8], 1.0, true), ([3, 2, 8], 1.0, false), ([2, 3, 8], 0.5, false)]
+    {
+        let mut s = Sketch::new(20);
+        let x = s.named(F32, &["2", "3", "4"]);
+        let flat = s.with_ints("Reshape", x, &[&[6, 4]]);
+        let [weights, bias] = [&[4, 8][..], &[8]].map(|shape| s.constant(noise(shape, 2)));
+        let y = s.node(
+            "Gemm",
+            &[flat, weights, bias],
+            &[("beta", crate::engine::model::Attribute::Float(beta))],
+        );
+        let y = s.with_ints("Reshape", y, &[&restored]);
+        let y = s.node("Gelu", &[y], &[]);
+        let left = after(&s, &[y], &[noise(&[2, 3, 4], 1)], |model| {
+            optimise(model, &crate::context().unwrap()).unwrap()
+        });
+        assert_eq!(left == ["vkiln.MatMul"], fuses, "{left:?}");
+    }
+}
