@@ -34,6 +34,7 @@ test:
 		printf '\nexample %s\n' "$$example"; \
 		$(CARGO) run $(CARGO_FLAGS) --quiet --example "$$example" || exit; \
 	done
+	$(CARGO) test $(filter-out --features shaderc,$(CARGO_FLAGS)) --package vkiln-ort --no-fail-fast
 	@# Apart from the rest, because both have an example named digits.
 	$(CARGO) test $(BURN_FLAGS) --no-fail-fast
 	$(CARGO) run $(BURN_FLAGS) --quiet --example digits

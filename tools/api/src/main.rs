@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const PACKAGES: [&str; 3] = ["vkiln", "vkiln-llm", "burn-vkiln"];
+const PACKAGES: [&str; 4] = ["vkiln", "vkiln-llm", "vkiln-ort", "burn-vkiln"];
 /// Those that follow from private fields, and are not promised.
 const UNLISTED: [&str; 5] = ["Freeze", "Unpin", "UnsafeUnpin", "UnwindSafe", "StructuralPartialEq"];
 

@@ -1,5 +1,6 @@
 """vkiln as an execution provider of ONNX Runtime 1.23 and later."""
 
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,7 +33,11 @@ def get_ep_names() -> list[str]:
 
 def bind_output(binding: "onnxruntime.IOBinding", name: str) -> None:
     """Leaves an output of any shape on the device. `IOBinding.bind_output` cannot name a vendor."""
+    binding._iobinding.bind_output(name, _device())
+
+
+@cache
+def _device() -> object:
     import onnxruntime
 
-    device = onnxruntime.OrtDevice.make("gpu", 0, VENDOR_ID)
-    binding._iobinding.bind_output(name, device._get_c_device())
+    return onnxruntime.OrtDevice.make("gpu", 0, VENDOR_ID)._get_c_device()

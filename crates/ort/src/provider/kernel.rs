@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use log::Level;
 use ort_sys::{OrtKernelContext, OrtStatusPtr};
+use vkiln::Tensor;
 use vkiln::engine::{Inputs, Outputs};
 
 use super::cpu::Fallback;
@@ -73,29 +74,36 @@ impl Kernel {
             })
         };
         let arguments = self.places.iter().map(argument).collect::<Result<Vec<_>>>()?;
-        let deliver = |place: usize, form: Form, contents: Contents| {
+        let output = |place: usize, form: &Form| -> Result<_> {
             let dims = form.dims();
-            let output = get!(KernelContext_GetOutput(context, place, dims.as_ptr(), dims.len()))?;
-            OrtTensor(output).store(contents.into_value())
+            Ok(OrtTensor(get!(KernelContext_GetOutput(context, place, dims.as_ptr(), dims.len()))?))
         };
         let run = |worker: &mut Worker| {
-            let outputs = self.enqueue(worker, &arguments)?;
+            let results = self.enqueue(worker, &arguments)?;
+            // The device works while the outputs are made.
+            worker.stream.submit()?;
+            let pair = |(place, (_, tensor)): (usize, (_, &Tensor))| {
+                Ok((
+                    output(place, &Form::of(tensor))?,
+                    Contents::result(tensor.clone()).into_value(),
+                ))
+            };
+            let pairs = results.iter().enumerate().map(pair).collect::<Result<Vec<_>>>()?;
             // ONNX Runtime's callers take a result to be there, and a bad index to be this run's error.
             worker.stream.synchronize()?;
-            Ok(outputs)
+            Ok(pairs)
         };
-        match (self.runner.with_worker(run), &self.fallback) {
-            (Ok(outputs), _) => outputs.iter().enumerate().try_for_each(|(place, (_, tensor))| {
-                deliver(place, Form::of(tensor), Contents::result(tensor.clone()))
-            }),
+        let pairs = match (self.runner.with_worker(run), &self.fallback) {
             (Err(refusal), Some(fallback)) if refusal.is_refusal() => {
                 let results = fallback.run(&self.runner.engine, &arguments, refusal)?;
-                results.into_iter().enumerate().try_for_each(|(place, (form, bytes))| {
-                    deliver(place, form, Contents::on_host(bytes))
-                })
+                let pair = |(place, (form, bytes))| {
+                    Ok((output(place, &form)?, Contents::on_host(bytes).into_value()))
+                };
+                results.into_iter().enumerate().map(pair).collect::<Result<_>>()?
             }
-            (Err(failure), _) => Err(failure),
-        }
+            (pairs, _) => pairs?,
+        };
+        pairs.into_iter().try_for_each(|(output, value)| output.store(value))
     }
 
     fn enqueue(&self, worker: &mut Worker, arguments: &[Argument]) -> Result<Outputs> {

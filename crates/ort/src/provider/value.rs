@@ -6,7 +6,7 @@ use ort_sys::{OrtMemoryInfoDeviceType, OrtTensorTypeAndShapeInfo, OrtValue};
 use vkiln::Context;
 
 use super::memory::{self, Contents, Value};
-use super::runtime::ep_api;
+use super::runtime::{ep_api, is_at_least};
 use super::{VENDOR_ID, abi};
 use crate::failure::Result;
 use crate::ffi;
@@ -48,7 +48,22 @@ impl OrtTensor {
     }
 
     pub fn form(self) -> Result<Form> {
-        self.type_and_dims().and_then(|(element, dims)| Form::new(types::dtype(element)?, &dims))
+        if !is_at_least(24, 0) {
+            return self
+                .type_and_dims()
+                .and_then(|(element, dims)| Form::new(types::dtype(element)?, &dims));
+        }
+        // This allocates nothing, which counts for a decoder's many caches.
+        let (mut element, mut dims, mut rank) = (0i32, std::ptr::null(), 0);
+        unsafe {
+            call!(GetTensorElementTypeAndShapeDataReference(
+                self.0,
+                (&raw mut element).cast(),
+                &mut dims,
+                &mut rank
+            ))?;
+            Form::new(types::dtype(element)?, ffi::items(dims, rank))
+        }
     }
 
     fn data(self) -> Result<(*mut u8, usize)> {

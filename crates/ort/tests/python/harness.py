@@ -16,7 +16,6 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime as ort
-
 import onnxruntime_ep_vkiln as vkiln
 
 NAME = vkiln.get_ep_name()

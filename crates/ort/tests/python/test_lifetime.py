@@ -58,7 +58,9 @@ class Lifetime(Case):
                 vkiln.bind_output(binding, "y")
                 ours.run_with_iobinding(binding)"""
         for runs in (False, True):
-            self.assert_exits_cleanly(in_process(PRELUDE + code.format(runs=runs), VKILN_CACHE_DIR=""))
+            self.assert_exits_cleanly(
+                in_process(PRELUDE + code.format(runs=runs), VKILN_CACHE_DIR="")
+            )
 
     def test_python_may_exit_while_other_threads_run(self):
         # A run that ends just as Python does aborts it with any provider, so these are long.
@@ -71,4 +73,6 @@ class Lifetime(Case):
                 threading.Thread(target=ours.run, args=(None, feed), daemon=True).start()
             time.sleep({delay})"""
         for delay in (0.05, 0.5):
-            self.assert_exits_cleanly(in_process(PRELUDE + code.format(delay=delay), VKILN_CACHE_DIR=""))
+            self.assert_exits_cleanly(
+                in_process(PRELUDE + code.format(delay=delay), VKILN_CACHE_DIR="")
+            )

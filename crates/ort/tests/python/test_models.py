@@ -12,7 +12,6 @@ import huggingface_hub
 import numpy as np
 import onnx
 import onnxruntime as ort
-
 from harness import Case, on_cpu, session
 
 TOLERANCES = {"float16": 1e-2, "bfloat16": 2e-2}
@@ -65,7 +64,11 @@ class Models(Case):
                 self.check_case(data, alone=data.parent.name not in skipped)
 
     def check_case(self, data, alone):
-        path, inputs, expected = data.parent / "model.onnx", arrays(data, "input"), arrays(data, "output")
+        path, inputs, expected = (
+            data.parent / "model.onnx",
+            arrays(data, "input"),
+            arrays(data, "output"),
+        )
         if not alone:
             try:
                 expected = run(on_cpu(path), inputs)
@@ -77,4 +80,6 @@ class Models(Case):
                 np.testing.assert_array_equal(found, wanted)
             else:
                 tolerance = TOLERANCES.get(wanted.dtype.name, 1e-3)
-                np.testing.assert_allclose(found.astype(float), wanted.astype(float), tolerance, tolerance / 10)
+                np.testing.assert_allclose(
+                    found.astype(float), wanted.astype(float), tolerance, tolerance / 10
+                )

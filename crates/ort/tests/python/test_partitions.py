@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-
 from harness import RELEASE, Case, in_process, model, noise, on_cpu, session
 
 W = noise(8, 8)
@@ -26,7 +25,9 @@ class Partitions(Case):
         text = """g (float[n, 8] x) => (float[n, 8] y) {
             a = MatMul(x, w)  b = ai.onnx.ml.Binarizer(a)  y = Tanh(b) }"""
         self.assertEqual(self.compare(model(text, w=W), X), ["vkiln", "Binarizer", "Tanh"])
-        done = in_process(f"ort.set_default_logger_severity(2)\nsession(model({text!r}, w=noise(8, 8)))")
+        done = in_process(
+            f"ort.set_default_logger_severity(2)\nsession(model({text!r}, w=noise(8, 8)))"
+        )
         self.assertRegex(done.stderr, "Binarizer.*the operator is unknown")
         self.assertRegex(done.stderr, "Tanh.*copies")
 
@@ -34,7 +35,11 @@ class Partitions(Case):
         text = """g (double[n, 8] x, string[2] s, int16[2] i) => (double[n, 8] y, string[4] t, int16[2] j, seq(float[]) q) {
             f = Cast<to = 1>(x)  a = MatMul(f, w)  y = Cast<to = 11>(a)
             t = Concat<axis = 0>(s, s)  j = Abs(i)  q = SplitToSequence(a) }"""
-        feed = {"x": noise(3, 8).astype(float), "s": np.array(["a", "é"], object), "i": np.int16([-1, 2])}
+        feed = {
+            "x": noise(3, 8).astype(float),
+            "s": np.array(["a", "é"], object),
+            "i": np.int16([-1, 2]),
+        }
         self.assertEqual(self.compare(model(text, w=W), feed).count("vkiln"), 1)
 
     def test_control_flow_is_taken_whole_or_from_within(self):
@@ -62,12 +67,16 @@ class Partitions(Case):
     def test_an_initializer_may_be_fed(self):
         text = "g (float[n, 8] x, float[8, 8] w, int64[2] s) => (float[] y) { a = MatMul(x, w)  y = Reshape(a, s) }"
         feeds = [X, X | {"w": noise(8, 8, seed=1)}, X | {"s": np.int64([2, -1])}]
-        self.assertEqual(self.compare(model(text, w=W, s=np.int64([-1, 4])), *feeds, alone=True), ["vkiln"])
+        self.assertEqual(
+            self.compare(model(text, w=W, s=np.int64([-1, 4])), *feeds, alone=True), ["vkiln"]
+        )
 
     def test_external_data_is_found_and_needed_only_at_first(self):
         path = self.folder / "a model é" / "m.onnx"
         path.parent.mkdir()
-        onnx.save(model(MIXED, w=W), path, save_as_external_data=True, size_threshold=0, location="w.bin")
+        onnx.save(
+            model(MIXED, w=W), path, save_as_external_data=True, size_threshold=0, location="w.bin"
+        )
         self.assertEqual(self.compare(path, X), ["vkiln", "Binarizer", "vkiln"])
         ours, expected = session(path), on_cpu(path).run(None, X)
         (path.parent / "w.bin").unlink()

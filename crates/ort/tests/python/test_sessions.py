@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime as ort
-
 from harness import Case, devices, in_process, model, noise, on_cpu, on_device, session, vkiln
 
-LAYER = model("g (float[n, 64] x) => (float[n, 64] y) { a = MatMul(x, w)  y = Relu(a) }", w=noise(64, 64))
+LAYER = model(
+    "g (float[n, 64] x) => (float[n, 64] y) { a = MatMul(x, w)  y = Relu(a) }", w=noise(64, 64)
+)
 LOOK_UP = model("g (int64[n] i) => (float[n, 8] y) { y = Gather(w, i) }", w=noise(10, 8))
 CACHE = model(
     """g (float[1, n, 8] x, float[1, p, 8] past) => (float[1, 1, 8] y, float[1, t, 8] present) {
@@ -23,7 +24,9 @@ class Options(Case):
         metadata = devices()[0].ep_metadata
         self.assertLessEqual({"index", "name", "kind", "driver"}, set(metadata))
         for device in (metadata["index"], metadata["name"]):
-            self.assert_close(session(LAYER, device=device).run(None, X), on_cpu(LAYER).run(None, X))
+            self.assert_close(
+                session(LAYER, device=device).run(None, X), on_cpu(LAYER).run(None, X)
+            )
 
     def test_without_a_driver_there_is_no_device_and_the_cpu_works(self):
         code = """
@@ -33,13 +36,22 @@ class Options(Case):
 
     def test_the_default_keeps_the_models_types(self):
         [expected] = on_cpu(LAYER).run(None, X)
-        for options, least, most in [({}, 0, 1e-6), ({"precision": "f16"}, 1e-5, 2e-3), ({"precision": "bf16"}, 1e-3, 2e-2)]:
+        for options, least, most in [
+            ({}, 0, 1e-6),
+            ({"precision": "f16"}, 1e-5, 2e-3),
+            ({"precision": "bf16"}, 1e-3, 2e-2),
+        ]:
             [found] = session(LAYER, **options).run(None, X)
             error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
             self.assertTrue(least <= error < most, (options, error))
 
     def test_wrong_options_are_errors_that_name_them(self):
-        for name, value in [("fp16", "1"), ("precision", "f8"), ("memory_limit", "1GB"), ("device", "no such card")]:
+        for name, value in [
+            ("fp16", "1"),
+            ("precision", "f8"),
+            ("memory_limit", "1GB"),
+            ("device", "no such card"),
+        ]:
             with self.assertRaisesRegex(Exception, value if name == "device" else name):
                 session(LAYER, **{name: value})
 
@@ -89,7 +101,11 @@ class Binding(Case):
         self.assert_close(found, [cpu.run(None, feed) for feed in feeds])
 
     def test_values_are_updated_in_place_and_pass_between_sessions(self):
-        first, second, cpu = session(LAYER), session(LAYER, memory_limit=str(1 << 30)), on_cpu(LAYER)
+        first, second, cpu = (
+            session(LAYER),
+            session(LAYER, memory_limit=str(1 << 30)),
+            on_cpu(LAYER),
+        )
         x, y, z = (on_device(np.zeros((32, 64), np.float32)) for _ in range(3))
         bindings = [first.io_binding(), second.io_binding()]
         for binding, source, target in zip(bindings, (x, y), (y, z), strict=True):

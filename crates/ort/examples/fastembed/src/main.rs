@@ -19,9 +19,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         special_tokens_map_file: read("special_tokens_map.json")?,
         tokenizer_config_file: read("tokenizer_config.json")?,
     };
-    let model = UserDefinedEmbeddingModel::new(read("onnx/model.onnx")?, tokenizer).with_pooling(Pooling::Mean);
+    let model = UserDefinedEmbeddingModel::new(read("onnx/model.onnx")?, tokenizer)
+        .with_pooling(Pooling::Mean);
     let mut model = TextEmbedding::try_new_from_user_defined(model, Default::default())?;
-    let sentences = ["A kiln fires clay.", "Pottery is baked in an oven, for many hours.", "Où est la gare ?"];
+    let sentences =
+        ["A kiln fires clay.", "Pottery is baked in an oven, for many hours.", "Où est la gare ?"];
     for embedding in model.embed(sentences, Some(2))? {
         println!("{}", Vec::from_iter(embedding.iter().map(f32::to_string)).join(" "));
     }
