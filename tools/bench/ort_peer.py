@@ -136,7 +136,7 @@ def main() -> None:
     feed = {path.name.split(".")[1]: np.load(path) for path in models.glob(f"{case}.*.npy")}
     expected = feed.pop("output").astype("f8").ravel()
 
-    # Without it WebGPU has no device where ONNX Runtime's search finds no GPU. It still prefers one.
+    # WebGPU needs this where ONNX Runtime's search finds no GPU. It still prefers one.
     os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
     ort.set_default_logger_severity(3)
     provider, cases = importlib.import_module(f"onnxruntime_ep_{arguments.provider}"), {}

@@ -1,6 +1,10 @@
 """Devices, options, threads, errors and I/O binding."""
 
+import os
+import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
@@ -70,7 +74,8 @@ class Errors(Case):
         def run(index):
             feed = {"i": np.int64([1, index])}
             if index < 10:
-                return self.assert_close(ours.run(None, feed), cpu.run(None, feed))
+                self.assert_close(ours.run(None, feed), cpu.run(None, feed))
+                return
             with self.assertRaisesRegex(Exception, "vkiln: .*index"):
                 ours.run(None, feed)
 
@@ -90,6 +95,27 @@ class Errors(Case):
             with self.assertRaisesRegex(Exception, "vkiln: .*memory"):
                 ours.run(None, {"x": noise(rows, 64)})
         self.assert_close(ours.run(None, X), on_cpu(LAYER).run(None, X))
+
+    def test_a_lost_device_is_an_error_and_a_new_session_works(self):
+        source = Path(__file__).with_name("losing_loader.c")
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", source, "-o", self.folder / "libvulkan.so.1"], check=True
+        )
+        loader = re.search(r"/\S*/libvulkan\.so\S*", Path("/proc/self/maps").read_text())[0]
+        code = """
+            from test_sessions import LAYER, X
+            case, old = Case(), session(LAYER)
+            old.run(None, X)
+            os.environ["LOSE_DEVICE"] = "1"
+            for _ in range(2):
+                with case.assertRaisesRegex(Exception, "vkiln: .*lost"):
+                    old.run(None, X)
+                os.environ.pop("LOSE_DEVICE", None)
+            new = session(LAYER)
+            del old
+            case.assert_close(new.run(None, X), on_cpu(LAYER).run(None, X))"""
+        folders = f"{self.folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+        self.assert_exits_cleanly(in_process(code, LD_LIBRARY_PATH=folders, REAL_LOADER=loader))
 
 
 class Binding(Case):
