@@ -5,6 +5,7 @@
 #[path = "../../../build/manifest.rs"]
 mod manifest;
 mod outline;
+mod prune;
 #[allow(dead_code, reason = "only the runtime puts the instructions back")]
 #[path = "../../../src/runtime/spirv/stand_ins.rs"]
 mod stand_ins;
@@ -100,7 +101,7 @@ fn compile(source: &Source, module: &Module, all: &[Source]) -> Result<Vec<u8>> 
     }
     let output =
         compiler.compile_into_spirv(&source.text, kind, &source.path, "main", Some(&options))?;
-    let mut words = strip::debug_info(output.as_binary());
+    let mut words = prune::unread_variables(&strip::debug_info(output.as_binary()));
     // The other folders hold users' kernels, which the runtime leaves as they are.
     if all.iter().any(|source| source.path == BUILT_IN_PRELUDE) {
         words = outline::outline(&words).map_err(|e| format!("{}: {e}", source.path))?;

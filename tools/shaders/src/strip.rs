@@ -6,8 +6,11 @@ use spirv::{Decoration, Op};
 
 const HEADER_WORDS: usize = 5;
 
-/// `module`, fresh from the compiler, without its source text, line numbers and local names.
-pub fn debug_info(module: &[u32]) -> Vec<u32> {
+/// An operation, if the `spirv` crate knows it, and all the instruction's words.
+type Instruction<'a> = (Option<Op>, &'a [u32]);
+
+/// The header of `module`, and what follows it.
+pub fn instructions(module: &[u32]) -> (&[u32], Vec<Instruction<'_>>) {
     let (header, mut rest) = module.split_at(HEADER_WORDS);
     let mut instructions = Vec::new();
     while let Some(&first) = rest.first() {
@@ -15,7 +18,12 @@ pub fn debug_info(module: &[u32]) -> Vec<u32> {
         instructions.push((Op::from_u32(first & 0xffff), words));
         rest = tail;
     }
+    (header, instructions)
+}
 
+/// `module`, fresh from the compiler, without its source text, line numbers and local names.
+pub fn debug_info(module: &[u32]) -> Vec<u32> {
+    let (header, mut instructions) = instructions(module);
     let of_interface =
         [Decoration::SpecId, Decoration::Binding, Decoration::Block].map(|d| d as u32);
     let interface: HashSet<u32> = (instructions.iter())
