@@ -5,7 +5,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ort_sys::OrtErrorCode::{self, *};
-use vkiln::Error;
+use vkiln::{Context, Error};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -13,11 +13,13 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 pub struct Failure {
     pub code: OrtErrorCode,
     pub message: String,
+    /// The bytes of the allocation that failed, or 0.
+    pub requested: u64,
 }
 
 impl Failure {
     pub fn new(code: OrtErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { code, message: message.into(), requested: 0 }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -29,8 +31,9 @@ impl Failure {
     }
 
     /// Whether vkiln declined the work, and did not fail at it.
-    pub fn is_refusal(&self) -> bool {
+    pub fn is_refusal(&self, context: &Context) -> bool {
         matches!(self.code, ORT_NOT_IMPLEMENTED | ORT_INVALID_ARGUMENT)
+            || self.requested > context.limits().max_allocation
     }
 
     pub fn c_message(&self) -> CString {
@@ -55,7 +58,9 @@ impl From<Error> for Failure {
             }
             _ => ORT_FAIL,
         };
-        Self::new(code, error.to_string())
+        let requested =
+            if let Error::OutOfMemory { requested, .. } = error { requested } else { 0 };
+        Self { code, message: error.to_string(), requested }
     }
 }
 
@@ -79,6 +84,6 @@ mod tests {
     fn a_panic_becomes_a_failure_whatever_its_text() {
         let failure = caught::<()>(|| panic!("a\0{}", 1)).unwrap_err();
         assert_eq!(failure.c_message().to_str(), Ok("vkiln: it panicked: a\\01"));
-        assert!(!failure.is_refusal());
+        assert_eq!(failure.code, ORT_RUNTIME_EXCEPTION);
     }
 }

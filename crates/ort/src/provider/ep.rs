@@ -27,6 +27,7 @@ pub struct Ep {
     pub logger: Logger,
     /// Whether the session lets nodes run on the CPU.
     pub may_fall_back: bool,
+    saves_context_model: bool,
     has_fused: Cell<bool>,
 }
 
@@ -49,20 +50,24 @@ impl Ep {
             create_allocator,
             later: [None; abi::LATER],
         };
-        let may_fall_back = !entries
-            .iter()
-            .any(|(key, value)| key == "session.disable_cpu_ep_fallback" && value == "1");
+        let is_set = |name: &str| entries.iter().any(|(key, value)| key == name && value == "1");
         Ok(Self {
             table,
             context: options.context(adapter)?,
             options,
             logger,
-            may_fall_back,
+            may_fall_back: !is_set("session.disable_cpu_ep_fallback"),
+            saves_context_model: is_set("ep.context_enable"),
             has_fused: Cell::new(false),
         })
     }
 
     fn partition(&self, graph: Graph) -> Result<Partition> {
+        if self.saves_context_model {
+            return Err(Failure::unsupported(
+                "ep.context_enable is set, and vkiln writes no EPContext nodes",
+            ));
+        }
         // It would give their fused nodes the same names.
         if self.has_fused.get() && !is_at_least(24, 0) {
             return Err(Failure::unsupported(

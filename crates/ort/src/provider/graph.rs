@@ -1,7 +1,7 @@
 //! Views of ONNX Runtime's graphs, nodes and values.
 
 use std::ffi::c_char;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
 use ort_sys::*;
@@ -58,11 +58,32 @@ impl Graph {
             .map(|node| (!node.is_null()).then_some(Node(node)))
     }
 
-    /// Where its external data is.
+    /// Whether it is from a file in ONNX Runtime's own format. That stores no names of graphs, which ONNX demands.
+    pub fn is_in_ort_format(self) -> Result<bool> {
+        Ok(unsafe { name(get!(Graph_GetName(self.0))) }?.is_empty())
+    }
+
+    fn path(self) -> Result<PathBuf> {
+        Ok(Path::new(".").join(unsafe { ffi::path(get!(Graph_GetModelPath(self.0))?) }))
+    }
+
+    /// The folder that the model's file really is in. A hub's cache has links to it, and a program may change its
+    /// working directory.
     pub fn folder(self) -> Result<PathBuf> {
-        let model = unsafe { ffi::path(get!(Graph_GetModelPath(self.0))?) };
-        let folder = model.parent().filter(|folder| !folder.as_os_str().is_empty());
-        Ok(folder.unwrap_or(".".as_ref()).into())
+        let model = self.path()?;
+        let file = model.canonicalize().ok().filter(|file| file.is_file());
+        let folder = file
+            .as_ref()
+            .unwrap_or(&model)
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty());
+        Ok(folder.unwrap_or(".".as_ref()).canonicalize().unwrap_or_default())
+    }
+
+    /// The path from [`folder`](Self::folder) to the external data at `location`, if it is in there.
+    pub fn locate(self, location: &Path) -> Option<String> {
+        let real = self.path().ok()?.parent()?.join(location).canonicalize().ok()?;
+        Some(real.strip_prefix(self.folder().ok()?).ok()?.to_str()?.into())
     }
 
     /// A model with its versions, and no graph yet.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use log::Level;
 use ort_sys::{OrtKernelContext, OrtStatusPtr};
+use prost::Message;
 use vkiln::Tensor;
 use vkiln::engine::{Inputs, Outputs};
 
@@ -38,8 +39,9 @@ pub struct Kernel {
 impl Kernel {
     pub fn new(ep: &Ep, graph: Graph, fused: Node) -> Result<Self> {
         let outputs = Vec::from_iter(fused.outputs()?.into_iter().flatten());
-        let model = serialize::model(graph, &graph.nodes()?, &outputs)?;
-        let engine = ep.builder(graph)?.build_bytes(&model)?;
+        let mut model = serialize::model(graph, &graph.nodes()?, &outputs)?;
+        let engine = ep.builder(graph)?.build_bytes(&model.encode_to_vec())?;
+        serialize::forget_shapes(&mut model);
         let operators =
             Vec::from_iter(engine.operators().iter().map(|(op, count)| format!("{count} {op}")));
         ep.logger
@@ -61,7 +63,9 @@ impl Kernel {
             table: abi::ComputeInfo { version: abi::VERSION, create_state, compute, release_state },
             runner: Runner::new(engine),
             places,
-            fallback: ep.may_fall_back.then(|| Fallback::new(model, folder, ep.logger)),
+            fallback: ep
+                .may_fall_back
+                .then(|| Fallback::new(model.encode_to_vec(), folder, ep.logger)),
         })
     }
 
@@ -94,7 +98,7 @@ impl Kernel {
             Ok(pairs)
         };
         let pairs = match (self.runner.with_worker(run), &self.fallback) {
-            (Err(refusal), Some(fallback)) if refusal.is_refusal() => {
+            (Err(refusal), Some(fallback)) if refusal.is_refusal(self.runner.engine.context()) => {
                 let results = fallback.run(&self.runner.engine, &arguments, refusal)?;
                 let pair = |(place, (form, bytes))| {
                     Ok((output(place, &form)?, Contents::on_host(bytes).into_value()))

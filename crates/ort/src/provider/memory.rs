@@ -45,7 +45,8 @@ impl Contents {
     pub fn copy_of(bytes: &[u8], place: Option<(&Context, Form)>) -> Result<Self> {
         let upload =
             |(context, form): (_, Form)| Tensor::from_bytes(context, bytes, form.shape, form.dtype);
-        match place.filter(|_| bytes.len() > SMALL).map(upload) {
+        let fits = |context: &Context| bytes.len() as u64 <= context.limits().max_allocation;
+        match place.filter(|place| bytes.len() > SMALL && fits(place.0)).map(upload) {
             // The CPU may yet take a shape that vkiln does not.
             None | Some(Err(Error::Unsupported { .. } | Error::InvalidArgument { .. })) => {
                 Ok(Self::on_host(bytes.into()))

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use prost::Message;
 use vkiln::engine::EngineBuilder;
 
 use super::graph::{Graph, Node, ValueInfo};
@@ -129,7 +130,7 @@ impl<'a> Wiring<'a> {
             );
         }
         let failure = match serialize::model(self.graph, &nodes, &outputs) {
-            Ok(model) => match self.builder.check_bytes(&model) {
+            Ok(model) => match self.builder.check_bytes(&model.encode_to_vec()) {
                 Ok(())
                 | Err(vkiln::Error::OutOfMemory { .. } | vkiln::Error::DeviceLost { .. }) => {
                     return None;
@@ -188,10 +189,29 @@ fn is_float(value: ValueInfo) -> bool {
         .is_ok_and(|dtype| dtype.is_float())
 }
 
+/// Whether ONNX Runtime can run a plugin's nodes in `graph`. Operators such as BeamSearch and SequenceMap run their
+/// subgraphs in ways of their own.
+fn is_open(graph: Graph) -> Result<bool> {
+    let Some(parent) = graph.parent()? else { return Ok(true) };
+    let is_control_flow =
+        parent.domain()?.is_empty() && ["If", "Loop", "Scan"].contains(&&*parent.op()?);
+    Ok(is_control_flow && !graph.is_in_ort_format()?)
+}
+
+/// Why a plugin can take only the whole of `graph`, if so.
+fn indivisible(graph: Graph) -> Result<Option<&'static str>> {
+    Ok(if !is_at_least(23, 1) {
+        Some("ONNX Runtime 1.23.0 cannot split a model with a plugin")
+    } else if graph.is_in_ort_format()? {
+        Some("ONNX Runtime cannot split an .ort file with a plugin; use the .onnx file")
+    } else {
+        None
+    })
+}
+
 pub fn partition(graph: Graph, builder: &EngineBuilder) -> Result<Partition> {
     let (mut partition, parent) = (Partition::default(), graph.parent()?);
-    // Operators such as BeamSearch run their subgraphs in ways of their own.
-    if parent.map(Node::domain).transpose()?.is_some_and(|domain| !domain.is_empty()) {
+    if !is_open(graph)? {
         return Ok(partition);
     }
     let mut wiring = Wiring::of(graph, builder)?;
@@ -200,10 +220,8 @@ pub fn partition(graph: Graph, builder: &EngineBuilder) -> Result<Partition> {
         // ONNX Runtime asks about subgraphs first. One that is whole goes with its If or Loop.
         partition.groups.extend((parent.is_none() || !fuses_subgraphs()).then_some(wiring.nodes));
         return Ok(partition);
-    } else if !is_at_least(23, 1) {
-        wiring.nodes.iter().for_each(|&node| {
-            partition.leave(node, "ONNX Runtime 1.23.0 cannot split a model with a plugin")
-        });
+    } else if let Some(reason) = indivisible(graph)? {
+        wiring.nodes.iter().for_each(|&node| partition.leave(node, reason));
         return Ok(partition);
     }
     for node in all {

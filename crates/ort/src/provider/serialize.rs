@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use ort_sys::OrtOpAttrType::*;
-use prost::Message;
 
 use super::graph::{Attribute, Graph, Node, ValueInfo};
 use super::value::OrtTensor;
@@ -15,13 +14,13 @@ use crate::types;
 const MIN_IR_VERSION: i64 = 4;
 
 /// The `nodes` of `graph`, in topological order. The inputs are what they read from others, but for constants.
-pub fn model(graph: Graph, nodes: &[Node], outputs: &[ValueInfo]) -> Result<Vec<u8>> {
+pub fn model(graph: Graph, nodes: &[Node], outputs: &[ValueInfo]) -> Result<proto::Model> {
     let (mut part, mut defined) =
         (proto::Graph { name: "part".into(), ..Default::default() }, HashSet::new());
     for &one in nodes {
         for value in one.reads()? {
             match defined.insert(value.name()?) {
-                true if value.is_constant()? => part.initializers.push(initializer(value)?),
+                true if value.is_constant()? => part.initializers.push(initializer(graph, value)?),
                 true => part.inputs.push(declaration(value)?),
                 false => {}
             }
@@ -33,14 +32,23 @@ pub fn model(graph: Graph, nodes: &[Node], outputs: &[ValueInfo]) -> Result<Vec<
     part.outputs = declarations(outputs)?;
     let header = graph.header()?;
     let ir_version = header.ir_version.max(MIN_IR_VERSION);
-    Ok(proto::Model { graph: Some(part), ir_version, ..header }.encode_to_vec())
+    Ok(proto::Model { graph: Some(part), ir_version, ..header })
+}
+
+/// Drops the shapes of the inputs and outputs. Those of a model's inner values are hints, which may be stale.
+pub fn forget_shapes(model: &mut proto::Model) {
+    let values =
+        model.graph.iter_mut().flat_map(|graph| graph.inputs.iter_mut().chain(&mut graph.outputs));
+    values
+        .filter_map(|value| value.kind.as_mut()?.tensor.as_mut())
+        .for_each(|tensor| tensor.shape = None);
 }
 
 fn subgraph(graph: Graph) -> Result<proto::Graph> {
     let mut initializers = Vec::new();
     for value in graph.initializers()? {
         if !value.is_from_outer_scope()? {
-            initializers.push(initializer(value)?);
+            initializers.push(initializer(graph, value)?);
         }
     }
     Ok(proto::Graph {
@@ -144,11 +152,10 @@ fn tensor(value: OrtTensor) -> Result<proto::Tensor> {
 }
 
 /// External data stays in its file.
-fn initializer(value: ValueInfo) -> Result<proto::Tensor> {
+fn initializer(graph: Graph, value: ValueInfo) -> Result<proto::Tensor> {
     let name = value.name()?;
-    let external = value.external()?.and_then(|(path, offset, len)| {
-        Some((path.into_os_string().into_string().ok()?, offset, len))
-    });
+    let external =
+        value.external()?.and_then(|(path, offset, len)| Some((graph.locate(&path)?, offset, len)));
     let Some((path, offset, len)) = external else {
         return Ok(proto::Tensor { name, ..tensor(value.constant()?)? });
     };

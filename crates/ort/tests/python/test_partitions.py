@@ -1,7 +1,10 @@
 """Which nodes the provider takes, and that the rest still run."""
 
+import contextlib
+
 import numpy as np
 import onnx
+import onnxruntime as ort
 from harness import RELEASE, Case, in_process, model, noise, on_cpu, session
 
 W = noise(8, 8)
@@ -86,3 +89,55 @@ class Partitions(Case):
         text = """g (float[n, 8] x) => (float[n, 8] a, float[n, 8] b, float[n, 8] c, float[8, 8] w, int64[2] s) {
             a = MatMul(x, w)  b = Identity(a)  c = Identity(x)  s = Shape(x) }"""
         self.assertIn("vkiln", self.compare(model(text, w=W), X))
+
+    def test_external_data_is_found_behind_links_and_from_another_directory(self):
+        net = model("g (float[] x) => (float[] y) { y = MatMul(x, w) }", w=W)
+        many_axes = {"x": noise(*[1] * 8, 8)}
+        expected = [on_cpu(net).run(None, feed) for feed in (X, many_axes)]
+        onnx.save(
+            net, self.folder / "m", save_as_external_data=True, size_threshold=0, location="w"
+        )
+        (self.folder / "snapshot").mkdir()
+        for name in "mw":
+            blob = (self.folder / name).rename(self.folder / f"blob-{name}")
+            (self.folder / "snapshot" / name).symlink_to(blob)
+        with contextlib.chdir(self.folder):
+            alone, ours = session("snapshot/m", alone=True), session("snapshot/m")
+        self.assert_close([alone.run(None, X), ours.run(None, many_axes)], expected)
+
+    def test_stale_shapes_of_inner_values_fail_no_run(self):
+        text = """g (float[n, 8] x) => (float[n, 8] y) <float[1, 8] b> {
+            b = ai.onnx.ml.Binarizer(x)  y = MatMul(b, w) }"""
+        self.compare(model(text, w=W), X)
+        text = """g (float[1, 8] x, int64 count) => (float[n, 8] y) {
+            y = Loop(count, , x) <body = b (int64 i, bool go, float[1, 8] v) => (bool on, float[k, 8] u) {
+                on = Identity(go)  r = MatMul(v, w)  m = ai.onnx.ml.Binarizer(r)  u = Concat<axis = 0>(m, x) }> }"""
+        self.compare(model(text, w=W), {"x": noise(1, 8), "count": np.array(3)})
+
+    def test_the_subgraph_of_a_sequence_map_is_left(self):
+        text = """g (float[n, 8] x) => (seq(float[1, 8]) y) {
+            s = SplitToSequence(x)
+            y = SequenceMap(s) <body = b (float[1, 8] v) => (float[1, 8] u) {
+                r = MatMul(v, w)  u = ai.onnx.ml.Binarizer(r) }> }"""
+        self.compare(model(text, w=W), X)
+
+    def test_an_ort_file_is_taken_whole_or_left(self):
+        for text, is_whole in (MIXED, False), (MIXED.replace("ai.onnx.ml.Binarizer", "Tanh"), True):
+            settings = ort.SessionOptions()
+            settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+            settings.optimized_model_filepath = str(self.folder / "m.ort")
+            ort.InferenceSession(model(text, w=W).SerializeToString(), settings)
+            self.assertEqual("vkiln" in self.compare(self.folder / "m.ort", X), is_whole)
+
+    def test_a_request_for_a_context_model_fails_no_session(self):
+        settings, net = ort.SessionOptions(), model(MIXED, w=W)
+        settings.add_session_config_entry("ep.context_enable", "1")
+        settings.add_session_config_entry("ep.context_file_path", str(self.folder / "context.onnx"))
+        self.assert_close(session(net, settings=settings).run(None, X), on_cpu(net).run(None, X))
+
+    def test_attributes_that_onnx_runtime_adds_are_accepted(self):
+        text = """g (float[n, 32] x) => (float[n, 8] y) {
+            y = com.microsoft.MatMulNBits<K = 32, N = 8, bits = 4, block_size = 32>(x, levels, scales) }"""
+        levels = np.arange(128, dtype=np.uint8).reshape(8, 1, 16)
+        net = model(text, levels=levels, scales=noise(8))
+        self.assertEqual(self.compare(net, {"x": noise(3, 32)}, alone=True), ["vkiln"])

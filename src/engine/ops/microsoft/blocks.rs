@@ -23,8 +23,8 @@ pub(super) const TABLE: &[Lowering] = &[
             Floats("bias"),
         ])
         // `accuracy_level` only allows rounding.
-        .attributes(&["K", "N", "accuracy_level", "bits", "block_size"])
-        .limited("Other than 4 or 8 bits; `g_idx`"),
+        .attributes(&["K", "N", "accuracy_level", "bits", "block_size", "weight_prepacked"])
+        .limited("Other than 4 or 8 bits; `g_idx`; prepacked weights"),
     Lowering::new(GATHER_BLOCKS, gather)
         .inputs(&[Levels("data"), Indices("indices"), Floats("scales"), Levels("zero_points")])
         .attributes(&["bits", "block_size", "gather_axis", "quantize_axis", WIDENED])
@@ -78,6 +78,7 @@ fn weights(
 }
 
 fn matmul(p: &Patch) -> Result<Vec<ValueId>> {
+    p.only("weight_prepacked", &[0])?;
     let blocks =
         Blocks { how: quantization(p, None)?, len: p.count("K")? as usize, transposed: false };
     let matrix = weights(p, blocks, p.count("N")?, [1, 2, 3])?;

@@ -36,6 +36,7 @@ fn blocks_that_do_not_fit_their_attributes_are_refused() {
         ("bits", 8),
         ("block_size", 24),
         ("block_size", -16),
+        ("weight_prepacked", 1),
     ];
     for (name, value) in cases {
         let attributes = [N_BITS, &[(name, Int(value))]].concat();
