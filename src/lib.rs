@@ -50,6 +50,7 @@ pub use half::{bf16, f16};
 pub use ops::{
     Activation, AttentionOptions, Axes, Epilogue, Generator, NormOptions, Operand, PackedWeights,
 };
+pub use ops::{AdamW, AdamWParameter, AttentionGradients, CrossEntropyOptions, NormGradients};
 pub use ops::{AffineBlocks, GgufType, IntegerOptions, Quantization};
 pub use ops::{Combine, Coordinates, PadMode, ResizeOptions, Rounding};
 pub use ops::{ConvOptions, PerAxis, PoolOptions};
@@ -77,6 +78,7 @@ pub use vk::{
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/profiling.md")]
 #[doc = include_str!("../docs/quantised-weights.md")]
+#[doc = include_str!("../docs/training.md")]
 #[cfg_attr(feature = "engine", doc = include_str!("../docs/engine.md"))]
 #[cfg_attr(feature = "field", doc = include_str!("../docs/fields.md"))]
 #[cfg_attr(feature = "jpeg", doc = include_str!("../docs/jpeg.md"))]

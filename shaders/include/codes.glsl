@@ -89,10 +89,18 @@ const uint COUNT_EACH = 2;
 const uint EXCITE_SLICE = 64;
 const uint EXCITE_MAX_HIDDEN = 2048;
 
+// The elements that an invocation of adamw.comp updates.
+const uint ADAMW_ITEMS = 4;
+
 // Attention's masks: none, bool that is true for visible keys, or floats added to the scores.
 const uint MASK_NONE = 0;
 const uint MASK_BOOL = 1;
 const uint MASK_ADDITIVE = 2;
+// The passes of attention in training.
+const uint TRAINING_STATISTICS = 0;
+const uint TRAINING_RESULT = 1;
+const uint TRAINING_QUERIES = 2;
+const uint TRAINING_KEYS = 3;
 // The rows of a mask that share their extents.
 const uint EXTENT_ROWS = 16;
 

@@ -1,8 +1,10 @@
 //! Operators, as methods of `Tensor`. Each family has a file or a folder.
 
+mod adamw;
 mod attention;
 mod conv;
 mod copy;
+mod cross_entropy;
 mod decoder;
 mod detection;
 #[cfg(test)]
@@ -41,12 +43,14 @@ mod transpose;
 mod tuning;
 mod window;
 
-pub use attention::AttentionOptions;
+pub use adamw::{AdamW, AdamWParameter};
+pub use attention::{AttentionGradients, AttentionOptions};
 #[cfg(feature = "engine")]
 pub(crate) use attention::{MaskExtents, NanRows};
 #[cfg(feature = "engine")]
 pub(crate) use conv::CHANNEL_RUN;
 pub use conv::{ConvOptions, DeformConvGradients, Deformation};
+pub use cross_entropy::CrossEntropyOptions;
 pub use decoder::{
     GatedWeights, KvCache, LinearOptions, Positions, QkvWeights, Rope, RopeScaling, Sampling,
 };
@@ -60,7 +64,7 @@ pub use grid_sample::GridSampleOptions;
 pub use index::{Combine, PadMode};
 pub use integer::IntegerOptions;
 pub use matmul::PackedWeights;
-pub use norm::NormOptions;
+pub use norm::{NormGradients, NormOptions};
 pub use pool::PoolOptions;
 pub use quantized::{AffineBlocks, GgufType, Quantization};
 pub use random::Generator;

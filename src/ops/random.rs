@@ -133,6 +133,17 @@ impl Generator {
         self.draw(NAME, shape.as_ref(), DType::Bool, recipe)
     }
 
+    /// One draw that makes no elements, for an operator that makes its own, as
+    /// [attention's dropout](crate::AttentionOptions::dropout) does. It is four `u32`.
+    pub fn key(&self) -> Result<Tensor> {
+        const NAME: &str = "random_ticket";
+        let context = self.state.context();
+        let ticket = Tensor::allocate(NAME, context, &[4], DType::U32)?;
+        kernels::RandomTicket { state: self.state.output(), ticket: ticket.output() }
+            .launch(context, Grid::linear(NAME, 1, 1))?;
+        Ok(ticket)
+    }
+
     fn floats(
         &self,
         name: &'static str,
@@ -155,9 +166,7 @@ impl Generator {
     ) -> Result<Tensor> {
         let context = self.state.context();
         let target = Tensor::allocate(name, context, shape, dtype)?;
-        let ticket = Tensor::allocate(name, context, &[4], DType::U32)?;
-        kernels::RandomTicket { state: self.state.output(), ticket: ticket.output() }
-            .launch(context, Grid::linear("random_ticket", 1, 1))?;
+        let ticket = self.key()?;
         let grid = Grid::linear(name, target.len(), local_size(context));
         kernels::Random {
             distribution,

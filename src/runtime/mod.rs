@@ -38,7 +38,7 @@ pub use graph::Graph;
 pub(crate) use graph::PipelineSet;
 pub(crate) use graph::REPLAY_WITH;
 pub use image::{Image, Sampler};
-pub(crate) use kernel::{Arg, Argument, Grid, compiling_inline, kernels, sealed};
+pub(crate) use kernel::{AddressBlock, Arg, Argument, Grid, compiling_inline, kernels, sealed};
 pub use kernel::{Constant, Dispatch, Kernel, KernelBuilder, Resource};
 pub use memory::MemoryStats;
 #[cfg(any(test, feature = "engine"))]

@@ -1,7 +1,7 @@
 //! Results that pass through too many roundings for a bound on each element, and are judged by
 //! their relative L2 error.
 
-use vkiln::Tensor;
+use vkiln::{DType, Tensor, bf16, f16};
 
 use super::array::Array;
 use super::element::{decode, download};
@@ -16,6 +16,18 @@ pub struct Near {
 }
 
 impl Near {
+    /// For values that are computed in `f32`, and rounded to their type so many times on the way.
+    pub fn rounded(name: &str, values: Array, times: u32) -> Self {
+        // Sums that cancel lose a few of `f32`'s digits.
+        const COMPUTED: f64 = 1e-5;
+        let rounding = match values.dtype {
+            DType::F16 => f16::EPSILON.to_f64() / 2.0,
+            DType::BF16 => bf16::EPSILON.to_f64() / 2.0,
+            _ => 0.0,
+        };
+        Self { name: name.into(), values, tolerance: COMPUTED + f64::from(times) * rounding }
+    }
+
     fn check(&self, found: &Array) -> Result<()> {
         let (Self { name, values, tolerance }, shape) = (self, &found.shape);
         let errors = Vec::from_iter(found.items.iter().zip(&values.items).map(|(a, b)| a - b));

@@ -18,6 +18,8 @@ layout(constant_id = 2) const uint COUNTS = 0x0101;
 layout(constant_id = 3) const bool SPILLED = false;
 // Whether a result that the 16-bit target rounds to infinity is a fault.
 layout(constant_id = 4) const bool DETECTS_OVERFLOW = false;
+// A bit for each step whose result is rounded to its 16-bit type.
+layout(constant_id = 5) const uint ROUNDED_STEPS = 0;
 layout(constant_id = 10) const uint TENSOR_INFO_0 = 0;
 layout(constant_id = 11) const uint TENSOR_INFO_1 = 0;
 layout(constant_id = 12) const uint TENSOR_INFO_2 = 0;

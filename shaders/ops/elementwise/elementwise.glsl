@@ -110,7 +110,9 @@ void main() {
         UNROLLED(i, STEP_COUNT) {
             uint step = step_at(i), index = first + item * spacing;
             uvec2 a = operand(step >> 11 & 127, index), b = operand(step >> 18 & 127, index), c = operand(step >> 25, index);
-            registers[MAX_INPUTS + i] = run_step(step, a, b, c, i + 1 == STEP_COUNT ? target_type : TYPE_U32);
+            uvec2 result = run_step(step, a, b, c, i + 1 == STEP_COUNT ? target_type : TYPE_U32);
+            if (ROUNDED_STEPS != 0 && (ROUNDED_STEPS >> i & 1) != 0) result.x = rounded_to(step >> 7 & 15, result.x);
+            registers[MAX_INPUTS + i] = result;
         }
         values[item] = registers[MAX_INPUTS + STEP_COUNT - 1];
     }

@@ -12,6 +12,7 @@ layout(constant_id = 1) const uint STEP = 0;
 // From the lowest bit: the types of the target and the two inputs (4 bits each), the number of
 // inputs (4 bits), and ITEMS.
 layout(constant_id = 2) const uint INFO = 0x41000;
+const uint ROUNDED_STEPS = 0;
 
 layout(push_constant) uniform Arguments {
     Out target;

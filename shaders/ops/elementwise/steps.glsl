@@ -183,6 +183,9 @@ uvec2 float_to_integer(uint to, float x) {
     return uvec2(is_nan(x) ? 0 : whole, 0);
 }
 
+// NVIDIA's compiler folds unpackHalf2x16(packHalf2x16(x)) to x, so this rounds to f16 with integers.
+uint rounded_to(uint type, uint bits) { return widen(type, mix(narrow(type, bits), half_bits(bits), type == TYPE_F16)); }
+
 // A cast from `type` to `to`. If the result is `stored` as `to` next, the rounding is left to the
 // store.
 uvec2 convert(uint type, uint to, uvec2 a, bool stored) {
@@ -194,9 +197,7 @@ uvec2 convert(uint type, uint to, uvec2 a, bool stored) {
     // An integer that f32 rounds is infinite in f16, so only bf16 could be rounded twice.
     bool by_bits = type == TYPE_I64 || (to == TYPE_BF16 && (type == TYPE_I32 || type == TYPE_U32));
     if (!from_float) x = by_bits ? wide_to_float(whole, to != TYPE_F32) : type == TYPE_U32 ? float(a.x) : float(int(a.x));
-    // NVIDIA's compiler folds unpackHalf2x16(packHalf2x16(x)) to x, so round to f16 with integers.
-    uint bits = floatBitsToUint(x);
-    return uvec2(stored ? bits : widen(to, mix(narrow(to, bits), half_bits(bits), to == TYPE_F16)), 0);
+    return uvec2(stored ? floatBitsToUint(x) : rounded_to(to, floatBitsToUint(x)), 0);
 }
 
 // `stored_as` is the target's type in the last step, and an integer type in the others.

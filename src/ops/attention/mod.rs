@@ -3,7 +3,7 @@
 //! `problem.rs` checks the arguments, and `kernel.rs` chooses among the decode kernel, the one on
 //! cooperative matrices and the tiled one. `split.rs` spreads a long KV cache over the device, and
 //! `lengths.rs` reads its length there. `extents.rs` finds the tiles that a mask hides.
-//! shaders/ops/attention/attention.glsl has the method.
+//! `training/` has the backward pass and dropout. shaders/ops/attention/attention.glsl has the method.
 
 mod coopmat_tile;
 mod extents;
@@ -11,10 +11,12 @@ mod kernel;
 mod lengths;
 mod problem;
 mod split;
+mod training;
 
 pub(crate) use extents::MaskExtents;
 use kernel::Kernel;
 use problem::Problem;
+pub use training::AttentionGradients;
 
 use super::tuning::run_best;
 use crate::Result;
@@ -30,6 +32,7 @@ pub struct AttentionOptions<'a> {
     causal: Option<Causal<'a>>,
     kv_len: Option<&'a Tensor>,
     scale: Option<f32>,
+    dropout: Option<(f32, &'a Tensor)>,
     nan_rows: NanRows,
     extents: Option<&'a MaskExtents>,
 }
@@ -118,6 +121,13 @@ impl<'a> AttentionOptions<'a> {
         Self { scale: Some(scale), ..self }
     }
 
+    /// Sets each weight to zero with `probability`, after the softmax, and scales the others up to make up
+    /// for it. Which ones follows from `key`, which is from [`Generator::key`](crate::Generator::key). Give the
+    /// [backward pass](Tensor::attention_gradients) the same one.
+    pub fn dropout(self, probability: f32, key: &'a Tensor) -> Self {
+        Self { dropout: (probability != 0.0).then_some((probability, key)), ..self }
+    }
+
     #[cfg(feature = "engine")]
     pub(crate) fn nan_rows(self, nan_rows: NanRows) -> Self {
         Self { nan_rows, ..self }
@@ -170,6 +180,9 @@ impl Tensor {
             return Tensor::zeros(self.context(), shape, self.dtype());
         }
         let problem = Problem::new([self, keys, values], &options)?;
+        if options.dropout.is_some() {
+            return training::Training::new(&problem, &options)?.result()?.view(&shape);
+        }
         let own = MaskExtents::default();
         let run =
             |kernel: Kernel| kernel.run(&problem, options.extents.unwrap_or(&own))?.view(&shape);

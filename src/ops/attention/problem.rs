@@ -21,7 +21,7 @@ fn broadcasts(from: &[usize], to: &[usize]) -> bool {
 }
 
 /// The leading axes of a shape that has at least two, and its heads, tokens and head_dim.
-fn split(shape: &[usize]) -> (&[usize], [usize; 3]) {
+pub(super) fn split(shape: &[usize]) -> (&[usize], [usize; 3]) {
     match *shape {
         [ref batch @ .., heads, tokens, head_dim] => (batch, [heads, tokens, head_dim]),
         _ => (&[], [1, shape[0], shape[1]]),
@@ -53,6 +53,15 @@ pub(super) fn check([q, k, v]: [&Tensor; 3], options: &AttentionOptions) -> Resu
     }
     let with_last = |len| Dims::from_iter(q.shape()[..q.rank() - 1].iter().copied().chain([len]));
     DeviceLengths::check(options, q, batch, kv_len)?;
+    if let Some((probability, key)) = options.dropout {
+        q.context().check_same(key.context(), NAME)?;
+        if !(0.0..1.0).contains(&probability) || (key.dtype(), key.shape()) != (DType::U32, &[4]) {
+            let reason = format!(
+                "dropout takes a probability from 0 to below 1 and a key of u32[4], and got {probability} and {key:?}"
+            );
+            return Err(Error::invalid(NAME, reason));
+        }
+    }
     if let Some(mask) = options.mask {
         q.context().check_same(mask.context(), NAME)?;
         if ![DType::Bool, DType::F32, q.dtype()].contains(&mask.dtype()) {
@@ -178,9 +187,25 @@ pub(super) fn strides<const N: usize>(tensor: &Tensor) -> [u32; N] {
 }
 
 /// Whether each row starts on a whole vector of `len` elements.
-fn starts_aligned(tensor: &Tensor, len: usize) -> bool {
+pub(super) fn starts_aligned(tensor: &Tensor, len: usize) -> bool {
     tensor.is_aligned(len)
         && strides::<3>(tensor).iter().all(|&stride| (stride as usize).is_multiple_of(len))
+}
+
+/// `tensor` with four axes, in rows that are contiguous, and aligned if their length allows it.
+pub(super) fn by_rows(tensor: &Tensor, batch: &[usize]) -> Result<Tensor> {
+    let tensor = with_four_axes(tensor, batch)?;
+    let &[batch, heads, tokens, head_dim] = tensor.shape() else { return Ok(tensor) };
+    // With a head_dim of 0 all scores are zero.
+    if head_dim == 0 {
+        return Tensor::zeros(tensor.context(), [batch, heads, tokens, 1], tensor.dtype());
+    }
+    let aligned = head_dim % 8 != 0 || starts_aligned(&tensor, 8);
+    if aligned && (head_dim == 1 || tensor.strides()[3] == 1) {
+        Ok(tensor)
+    } else {
+        tensor.duplicate()
+    }
 }
 
 impl Problem {
@@ -188,20 +213,7 @@ impl Problem {
     pub fn new([q, k, v]: [&Tensor; 3], options: &AttentionOptions) -> Result<Self> {
         let (batch, [heads, q_len, head_dim]) = split(q.shape());
         let [kv_heads, kv_len, v_head_dim] = split(v.shape()).1;
-        let by_rows = |tensor: &Tensor| {
-            let tensor = with_four_axes(tensor, batch)?;
-            let &[batch, heads, tokens, head_dim] = tensor.shape() else { return Ok(tensor) };
-            // With a head_dim of 0 all scores are zero.
-            if head_dim == 0 {
-                return Tensor::zeros(q.context(), [batch, heads, tokens, 1], q.dtype());
-            }
-            let aligned = head_dim % 8 != 0 || starts_aligned(&tensor, 8);
-            if aligned && (head_dim == 1 || tensor.strides()[3] == 1) {
-                Ok(tensor)
-            } else {
-                tensor.duplicate()
-            }
-        };
+        let by_rows = |tensor| by_rows(tensor, batch);
         let last = kv_len as isize - q_len as isize;
         let causal_offset = options.causal.map_or(isize::MAX, |causal| match causal {
             // The device cuts the length to what the last query sees, so here too it is only the

@@ -63,6 +63,7 @@ pub(super) enum Source {
     Step(Function, DType, SmallVec<[Argument; 3]>),
 }
 
+#[derive(Clone)]
 pub(super) enum Argument {
     Node(Arc<Node>),
     /// A number, as a register holds it.
@@ -75,6 +76,15 @@ impl Node {
             Source::Number(number) => Term::Number(number),
             _ => Term::Array(self.dtype, &self.shape),
         }
+    }
+
+    /// A step on `dtype` that also rounds its result, which saves the step of a cast.
+    fn rounded(&self, dtype: DType) -> Option<Arc<Self>> {
+        let Source::Step(function, reads, ref arguments) = self.source else { return None };
+        let source =
+            || Source::Step(Function { rounds: true, ..function }, dtype, arguments.clone());
+        ([reads, self.dtype] == [dtype; 2])
+            .then(|| Arc::new(Self { dtype, shape: self.shape.clone(), source: source() }))
     }
 
     fn step(function: Function, operands: &[&Expr], cast_to: Option<DType>) -> Result<Arc<Self>> {
@@ -160,13 +170,16 @@ impl Expr {
     ///
     /// A cast to `f16` or `bf16` rounds, even from that same type.
     pub fn cast(&self, dtype: DType) -> Expr {
-        let cast = Function { name: "cast", op: codes::OP_CAST, takes: Takes::Any };
+        let cast = Function { name: "cast", op: codes::OP_CAST, takes: Takes::Any, rounds: false };
         let rounds = matches!(dtype, DType::F16 | DType::BF16);
         match &self.0 {
             Ok(node) if matches!(node.term(), Term::Array(own, _) if own == dtype) && !rounds => {
                 self.clone()
             }
-            _ => Self(Node::step(cast, &[self], Some(dtype))),
+            Ok(node) => {
+                Self(node.rounded(dtype).map_or_else(|| Node::step(cast, &[self], Some(dtype)), Ok))
+            }
+            Err(_) => self.clone(),
         }
     }
 

@@ -25,6 +25,8 @@ pub(super) struct Function {
     pub name: &'static str,
     pub op: u32,
     pub takes: Takes,
+    /// Whether its result is rounded to its 16-bit type before the next step reads it.
+    pub rounds: bool,
 }
 
 /// What the rules need to know of an operand.

@@ -8,7 +8,7 @@ use crate::tensor::{DType, Tensor};
 
 macro_rules! function {
     ($name:ident $op:ident $takes:ident) => {
-        Function { name: stringify!($name), op: $op, takes: Takes::$takes }
+        Function { name: stringify!($name), op: $op, takes: Takes::$takes, rounds: false }
     };
 }
 

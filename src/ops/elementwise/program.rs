@@ -39,6 +39,8 @@ pub(crate) struct Program<'a> {
     inputs: SmallVec<[&'a Tensor; MAX_INPUTS]>,
     scalars: SmallVec<[u32; 16]>,
     steps: SmallVec<[u32; MAX_STEPS]>,
+    /// A bit for each step whose result is rounded to its type.
+    rounded_steps: u32,
 }
 
 fn step_type(dtype: DType) -> u32 {
@@ -51,7 +53,13 @@ fn encode_step(op: u32, step_type: u32, [a, b, c]: [u32; 3]) -> u32 {
 
 impl<'a> Program<'a> {
     pub fn new(name: &'static str) -> Self {
-        Self { name, inputs: SmallVec::new(), scalars: SmallVec::new(), steps: SmallVec::new() }
+        Self {
+            name,
+            inputs: SmallVec::new(),
+            scalars: SmallVec::new(),
+            steps: SmallVec::new(),
+            rounded_steps: 0,
+        }
     }
 
     pub fn input(&mut self, tensor: &'a Tensor) -> Value {
@@ -78,6 +86,10 @@ impl<'a> Program<'a> {
 
     pub fn cast(&mut self, value: Value, from: DType, to: DType) -> Value {
         self.push(encode_step(codes::OP_CAST, step_type(from), [value.0, value.0, step_type(to)]))
+    }
+
+    pub(super) fn round_last(&mut self) {
+        self.rounded_steps |= 1 << (self.steps.len() - 1);
     }
 
     fn push(&mut self, step: u32) -> Value {
@@ -141,6 +153,7 @@ impl<'a> Program<'a> {
         let detects_overflow = !self.steps.is_empty() && checks_overflow(target.dtype());
         if small
             && !detects_overflow
+            && self.rounded_steps == 0
             && let Some(outcome) = self.launch_plain(inputs, result, target)
         {
             return outcome;
@@ -217,6 +230,7 @@ impl<'a> Program<'a> {
             counts: u32::from_le_bytes(counts.map(|count| count as u8)),
             spilled,
             detects_overflow,
+            rounded_steps: self.rounded_steps,
             tensor_info,
             steps: std::array::from_fn(|i| self.step_at(i, result)),
             target: target.overwritten(),

@@ -200,6 +200,10 @@ impl<'a> Schedule<'a> {
                 codes::OP_CAST => program.cast(operands[0], reads, node.dtype),
                 op => program.step(op, reads, &operands[..arguments.len()]),
             };
+            // The store rounds the last.
+            if function.rounds && (step != entry || target.dtype() != node.dtype) {
+                program.round_last();
+            }
             values.push(result);
         }
         program.assign(result, target)

@@ -17,12 +17,7 @@ impl Tensor {
     /// groups of channels. With as many groups as channels this is instance norm.
     pub fn group_norm(&self, groups: usize, norm: NormOptions<'_>) -> Result<Tensor> {
         const NAME: &str = "group_norm";
-        let channels = self.channel_count(NAME)?;
-        if groups == 0 || channels % groups != 0 {
-            let reason =
-                format!("the channels of {:?} do not make {groups} equal groups", self.shape());
-            return Err(Error::invalid(NAME, reason));
-        }
+        let channels = self.grouped_channel_count(NAME, groups)?;
         let operands = norm.operands(NAME, codes::NORM_MEAN_VARIANCE, self, &[channels])?;
         let (batch, group) = (self.shape()[0], channels / groups);
         self.by_channel(&operands, channels, group, |source| {
@@ -67,7 +62,17 @@ impl Tensor {
             .statistics_of(self, &Axes::matching(self, |axis| axis != 1))
     }
 
-    fn channel_count(&self, name: &str) -> Result<usize> {
+    pub(super) fn grouped_channel_count(&self, name: &str, groups: usize) -> Result<usize> {
+        let channels = self.channel_count(name)?;
+        if groups == 0 || channels % groups != 0 {
+            let reason =
+                format!("the channels of {:?} do not make {groups} equal groups", self.shape());
+            return Err(Error::invalid(name, reason));
+        }
+        Ok(channels)
+    }
+
+    pub(super) fn channel_count(&self, name: &str) -> Result<usize> {
         check_float(name, self)?;
         self.shape().get(1).copied().ok_or_else(|| {
             Error::invalid(

@@ -2,9 +2,12 @@
 
 mod apply;
 mod channels;
+mod gradient_passes;
+mod gradients;
 mod options;
 mod rows;
 
+pub use gradients::NormGradients;
 pub use options::NormOptions;
 
 use super::check_float;

@@ -58,6 +58,16 @@ pub(super) fn total_type(dtype: DType) -> DType {
 
 /// Reductions. Floats are combined in `f32`, in an order that is the same from run to run.
 impl Tensor {
+    /// The gradient of a tensor of `shape` that was broadcast to this one's.
+    pub(in crate::ops) fn summed_to(&self, shape: &[usize]) -> Result<Tensor> {
+        if self.len() == shape.iter().product::<usize>() {
+            return self.reshape(shape);
+        }
+        let own =
+            |axis: usize| (axis + shape.len()).checked_sub(self.rank()).map(|axis| shape[axis]);
+        self.sum(Axes::matching(self, |axis| own(axis) != Some(self.shape()[axis])))?.reshape(shape)
+    }
+
     /// The sum over `axes`; 0 over nothing. Integers wrap, and `i8`, `u8` and `bool` give `i32`.
     ///
     /// ```

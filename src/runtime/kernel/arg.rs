@@ -51,12 +51,20 @@ pub(crate) enum Arg<'a> {
     },
     /// Bytes to copy into a parameter block, for a uniform block or a read-only address.
     Block(&'a [u8]),
+    /// The same, for bytes with the addresses of buffers on the kernel's Context.
+    AddressBlock(&'a AddressBlock<'a>),
     /// A `Fault`, through which the kernel reports a bad value.
     FaultWord,
     /// As `FaultWord` within `checking_overflow`, and null elsewhere.
     OverflowWord,
     /// An address that the kernel, as specialised, never follows.
     Unused,
+}
+
+/// A table of addresses, and each buffer in it with whether the kernel writes that.
+pub(crate) struct AddressBlock<'a> {
+    pub bytes: &'a [u8],
+    pub buffers: &'a [(Span<'a>, bool)],
 }
 
 impl<'a> Arg<'a> {
@@ -116,7 +124,10 @@ impl<'a> Arg<'a> {
                 }
                 false
             }
-            (Self::Block(bytes), Address(fixed)) => {
+            (
+                Self::Block(bytes) | Self::AddressBlock(&AddressBlock { bytes, .. }),
+                Address(fixed),
+            ) => {
                 if (bytes.len() as u64) < fixed || bytes.len() > PARAMETER_PAGE {
                     return Err(format!(
                         "needs {fixed} to {PARAMETER_PAGE} bytes, and got {}",
@@ -140,7 +151,7 @@ impl<'a> Arg<'a> {
         match self {
             Self::Image { sampler: Some(_), .. } => "a sampled image",
             Self::Image { .. } => "an image without a sampler",
-            Self::Block(_) => "Params",
+            Self::Block(_) | Self::AddressBlock(_) => "Params",
             _ => "a buffer",
         }
     }

@@ -200,7 +200,11 @@ impl<'a> Launch<'a> {
                 Arg::Overwritten(span) => accesses.push(Access::buffer(span, Effect::Overwrite)),
                 Arg::Table { span, reads } => {
                     accesses.push(Access::buffer(*span, Effect::Read));
-                    accesses.extend(reads.iter().copied().map(Access::by_table));
+                    accesses.extend(reads.iter().map(|&span| Access::by_table(span, Effect::Read)));
+                }
+                Arg::AddressBlock(block) => {
+                    let access = |&(span, writes)| Access::by_table(span, Effect::of(writes));
+                    accesses.extend(block.buffers.iter().map(access));
                 }
                 Arg::Image { image, sampler, writes } => {
                     let layout = sampler.map_or(ImageLayout::Storage, |_| ImageLayout::Sampled);
@@ -264,7 +268,7 @@ fn bind<'a>(
                 Bound::Storage(span.range())
             }
         }
-        Arg::Block(bytes) => {
+        Arg::Block(bytes) | Arg::AddressBlock(&super::AddressBlock { bytes, .. }) => {
             let block = blocks.len();
             blocks.push(bytes.into());
             if by_address { Bound::BlockAddress(block) } else { Bound::Uniform(block) }

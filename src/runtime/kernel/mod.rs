@@ -19,7 +19,7 @@ mod tuned;
 mod user;
 
 pub use arg::Resource;
-pub(crate) use arg::{Arg, Argument, sealed};
+pub(crate) use arg::{AddressBlock, Arg, Argument, sealed};
 pub(crate) use builtin::kernels;
 pub(crate) use caches::Caches;
 pub(crate) use compiler::compiling_inline;

@@ -60,9 +60,9 @@ impl<'a> Access<'a> {
         Self { target: Target::Buffer(span.storage), writes: flow.writes(), flow }
     }
 
-    /// A read through an address that the kernel finds in device memory.
-    pub fn by_table(span: Span<'a>) -> Self {
-        let mut access = Self::buffer(span, Effect::Read);
+    /// An access through an address that the kernel finds in device memory.
+    pub fn by_table(span: Span<'a>, effect: Effect) -> Self {
+        let mut access = Self::buffer(span, effect);
         access.flow.is_by_table = true;
         access
     }

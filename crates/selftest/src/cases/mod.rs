@@ -3,6 +3,7 @@
 //! Each new combination of operator, type and kind of layout compiles a pipeline, which costs far
 //! more than a case's values do. So vary sizes and values freely, and the rest with care.
 
+mod adamw;
 mod attention;
 mod binary;
 mod cast;
@@ -17,6 +18,7 @@ mod field;
 mod fill;
 mod fourier;
 mod gather;
+mod gradients;
 mod grid_sample;
 mod in_place;
 mod integer;
@@ -57,6 +59,7 @@ type Family = (&'static str, fn(&mut Table));
 const FAMILIES: &[Family] = &[
     ("matmul", matmul::cases),
     ("attention", attention::cases),
+    ("attention-gradients", attention::gradients::cases),
     ("field", field::cases),
     ("jpeg", jpeg::cases),
     ("epilogue", epilogue::cases),
@@ -71,6 +74,8 @@ const FAMILIES: &[Family] = &[
     ("softmax", softmax::cases),
     ("layer-norm", norm::layer_norm_cases),
     ("channel-norm", norm::channel_cases),
+    ("gradients", gradients::cases),
+    ("adamw", adamw::cases),
     ("reduce", reduce::cases),
     ("moments", moments::cases),
     ("scan", scan::cases),

@@ -1,6 +1,7 @@
 //! Attention.
 
 mod extents;
+pub mod gradients;
 mod kv_cache;
 
 use vkiln::DType::{self, BF16, Bool, F16, F32, I32};
