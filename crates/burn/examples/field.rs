@@ -24,10 +24,7 @@ const BATCH: usize = 1024;
 const LEAST_DECIBELS: f32 = 30.0;
 
 /// The mean square error at fresh points.
-fn loss<B: burn_vkiln::field::FieldBackend>(
-    field: &Field<B>,
-    device: &VkilnDevice,
-) -> Tensor<B, 1> {
+fn loss<B: burn_vkiln::VkilnBackend>(field: &Field<B>, device: &VkilnDevice) -> Tensor<B, 1> {
     let points = Tensor::<B, 2>::random([BATCH, 2], Distribution::Default, device);
     let distances = (points.clone() - 0.5).square().sum_dim(1).sqrt();
     let rings = (distances * 25.0).sin() * 0.5 + 0.5;

@@ -18,21 +18,27 @@
 
 mod backend;
 mod device;
+#[cfg(any(feature = "field", feature = "nn"))]
+mod differentiable;
 mod dtype;
 #[cfg(feature = "field")]
 pub mod field;
 mod interop;
 mod module;
+#[cfg(feature = "nn")]
+pub mod nn;
 mod ops;
 mod tensor;
 
 pub use backend::Vkiln;
 pub use device::VkilnDevice;
+#[cfg(any(feature = "field", feature = "nn"))]
+pub use differentiable::VkilnBackend;
 pub use interop::{Kind, from_vkiln, into_vkiln};
 pub use tensor::{VkilnQuantized, VkilnTensor};
 pub use vkiln;
 
 /// Runs the manual's code as tests.
-#[cfg(all(doctest, feature = "field"))]
+#[cfg(all(doctest, feature = "field", feature = "nn"))]
 #[doc = include_str!("../../../docs/burn.md")]
 struct Manual;

@@ -45,13 +45,13 @@ impl<F: Element, I: Element> FloatTensorOps<Self> for Vkiln<F, I> {
             x.scatter_nd(indices, values, update);
 
         float_add(a, b) = a.zip(b, |a, b| a.add(b));
-        float_add_scalar(a, b: Scalar) = a.with(b, |a, b| a.add(b));
+        float_add_scalar(a, b: Scalar) = a.staying_wide(|a| a.with(b, |a, b| a.add(b)));
         float_sub(a, b) = a.zip(b, |a, b| a.sub(b));
         float_sub_scalar(a, b: Scalar) = a.with(b, |a, b| a.sub(b));
-        float_mul(a, b) = a.zip(b, |a, b| a.mul(b));
+        float_mul(a, b) = a.product(b);
         float_mul_scalar(a, b: Scalar) = a.scaled(b);
-        float_div(a, b) = a.zip(b, |a, b| a.div(b));
-        float_div_scalar(a, b: Scalar) = a.with(b, |a, b| a.div(b));
+        float_div(a, b) = a.quotient(b);
+        float_div_scalar(a, b: Scalar) = a.staying_wide(|a| a.with(b, |a, b| a.div(b)));
         float_remainder(a, b) = a.zip(b, |a, b| a.rem_floor(b));
         float_remainder_scalar(a, b: Scalar) = a.with(b, |a, b| a.rem_floor(b));
         float_clamp_min(x, low: Scalar) = x.with(low, |a, b| a.maximum(b));
@@ -75,7 +75,7 @@ impl<F: Element, I: Element> FloatTensorOps<Self> for Vkiln<F, I> {
         float_lower_equal_elem(a, b: Scalar, to: BoolDType) = a.test_with(b, to, |a, b| a.le(b));
 
         float_sum(x) = x.reduce(None, Tensor::sum);
-        float_sum_dim(x, dim: usize) = x.sum_dim(dim);
+        float_sum_dim(x, dim: usize) = x.staying_wide(|x| x.sum_dim(dim));
         float_prod(x) = x.reduce(None, Tensor::prod);
         float_prod_dim(x, dim: usize) = x.reduce(Some(dim), Tensor::prod);
         float_max(x) = x.reduce(None, Tensor::max);
@@ -83,7 +83,7 @@ impl<F: Element, I: Element> FloatTensorOps<Self> for Vkiln<F, I> {
         float_min(x) = x.reduce(None, Tensor::min);
         float_min_dim(x, dim: usize) = x.reduce(Some(dim), Tensor::min);
         float_mean(x) = x.reduce(None, Tensor::mean);
-        float_mean_dim(x, dim: usize) = x.reduce(Some(dim), Tensor::mean);
+        float_mean_dim(x, dim: usize) = x.staying_wide(|x| x.reduce(Some(dim), Tensor::mean));
         float_any(x, to: BoolDType) = x.cast(to).reduce(None, Tensor::any);
         float_any_dim(x, dim: usize, to: BoolDType) = x.cast(to).reduce(Some(dim), Tensor::any);
         float_all(x, to: BoolDType) = x.cast(to).reduce(None, Tensor::all);
@@ -104,7 +104,7 @@ impl<F: Element, I: Element> FloatTensorOps<Self> for Vkiln<F, I> {
             x.argsort(dim, descending, to);
 
         float_recip(x) = x.map(Expr::recip);
-        float_sqrt(x) = x.map(Expr::sqrt);
+        float_sqrt(x) = x.reading_wide(|x| x.map(Expr::sqrt));
         float_exp(x) = x.map(Expr::exp);
         float_log(x) = x.map(Expr::log);
         float_log1p(x) = x.map(Expr::log1p);
@@ -127,7 +127,7 @@ impl<F: Element, I: Element> FloatTensorOps<Self> for Vkiln<F, I> {
         float_trunc(x) = x.map(Expr::trunc);
         float_atan2(y, x) = y.zip(x, |y, x| y.atan2(x));
         float_powf(a, b) = a.zip(b, |a, b| a.pow(b));
-        float_powf_scalar_impl(a, b: Scalar) = a.with(b, |a, b| a.pow(b));
+        float_powf_scalar_impl(a, b: Scalar) = a.reading_wide(|a| a.with(b, |a, b| a.pow(b)));
         float_is_nan(x, to: BoolDType) = Value::fuse([x], to.into(), 1, |[x]| x.is_nan());
         float_is_inf(x, to: BoolDType) = Value::fuse([x], to.into(), 1, |[x]| x.is_inf());
         float_cast(x, to: FloatDType) = x.cast(to);

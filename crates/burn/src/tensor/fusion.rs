@@ -130,7 +130,6 @@ impl VkilnTensor {
             let expr = build(operands.try_into().expect("there is an operand for each argument"));
             if let Some(dtype) = rounded { expr.cast(dtype) } else { expr }
         };
-        let cost = cost + u32::from(rounded.is_some());
         let mut list = SmallVec::new();
         arguments.into_iter().for_each(|argument| list.push(argument));
         Step { build: Box::new(build), kind: TypeId::of::<B>(), arguments: list, steps: cost }

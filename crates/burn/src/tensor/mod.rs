@@ -9,9 +9,10 @@ mod layout;
 mod quantized;
 mod random;
 mod reduce;
+mod squares;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use burn_backend::{DType, Scalar, Shape, TensorMetadata};
 use parking_lot::Mutex;
@@ -34,6 +35,8 @@ struct Node {
     is_exposed: bool,
     /// A node is locked before those that it is computed from, and never after.
     state: Mutex<State>,
+    /// The same value in `f32`, where [`squares`] keeps one.
+    unrounded: OnceLock<VkilnTensor>,
 }
 
 enum State {
@@ -50,7 +53,14 @@ enum State {
 impl VkilnTensor {
     fn with_state(device: &VkilnDevice, dtype: DType, shape: Shape, state: State) -> Self {
         let (device, state) = (device.clone(), Mutex::new(state));
-        Self(Arc::new(Node { device, dtype, shape, is_exposed: false, state }))
+        Self(Arc::new(Node {
+            device,
+            dtype,
+            shape,
+            is_exposed: false,
+            state,
+            unrounded: OnceLock::new(),
+        }))
     }
 
     /// `value` as `dtype`. Burn goes on asking a failed tensor for its shape, and gets `shape`.

@@ -42,7 +42,13 @@ impl VkilnTensor {
             }
             (Distribution::Default, true) => generator.uniform(shape, stored),
             (Distribution::Uniform(low, high), true) => {
-                generator.uniform_in(shape, low..high, stored)
+                // A range that holds no number of a 16-bit type gives the nearest, as on Burn's own backends.
+                match generator.uniform_in(shape, low..high, stored) {
+                    Err(Error::InvalidArgument { .. }) if stored != F32 => {
+                        generator.uniform_in(shape, low..high, F32)
+                    }
+                    drawn => drawn,
+                }
             }
             (Distribution::Default, false) => integers(generator, shape, 0.0, DEFAULT_INTEGERS),
             (Distribution::Uniform(low, high), false) => integers(generator, shape, low, high),

@@ -11,4 +11,6 @@ mod integers;
 mod layers;
 mod memory;
 mod quantized;
+#[cfg(feature = "nn")]
+mod training;
 mod types;

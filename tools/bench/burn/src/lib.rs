@@ -1,6 +1,8 @@
 //! Programs in ordinary Burn, and their timing. One process runs one case, so that it starts cold.
 
 mod data;
+#[cfg(feature = "vkiln")]
+pub mod fused;
 mod resnet;
 mod tiny;
 mod transformer;
@@ -12,7 +14,7 @@ use burn::prelude::*;
 use burn::tensor::backend::AutodiffBackend;
 
 /// Does one step, and gives a number that depends on all steps so far.
-type Step<B> = Box<dyn FnMut() -> Tensor<B, 1>>;
+pub type Step<B> = Box<dyn FnMut() -> Tensor<B, 1>>;
 
 /// The value after so many steps is compared between the backends.
 const CHECKED_STEPS: usize = 3;
@@ -22,17 +24,21 @@ const SAMPLES: usize = 9;
 
 /// Runs the case that the command line names, and prints JSON.
 ///
-/// `open` starts the default device and names its adapter. `inspect` gets one more round to run.
-pub fn main<B: AutodiffBackend>(open: fn() -> String, inspect: fn(&mut dyn FnMut())) -> ExitCode {
+/// `open` starts the default device and names its adapter, and `own` makes the cases that only this backend has.
+/// `inspect` gets one more round to run.
+pub fn main<B: AutodiffBackend>(open: fn() -> String, own: fn(&str) -> Option<Step<B::InnerBackend>>, inspect: fn(&mut dyn FnMut())) -> ExitCode {
     let (start, adapter, device) = (Instant::now(), open(), B::Device::default());
     let mut step = match std::env::args().nth(1).as_deref() {
         Some("transformer") => transformer::training::<B>(&device),
-        Some("resnet18") => resnet::training::<B>(&device),
+        Some("resnet18") => resnet::training::<B, nn::BatchNorm<B>>(&device),
         Some("tiny-chain") => tiny::chain(&device),
         Some("tiny-mixed") => tiny::mixed(&device),
-        _ => {
-            eprintln!("give one case: transformer, resnet18, tiny-chain or tiny-mixed");
-            return ExitCode::from(2);
+        other => {
+            let Some(step) = other.and_then(own) else {
+                eprintln!("give one of the cases in tools/bench/README.md");
+                return ExitCode::from(2);
+            };
+            step
         }
     };
     let mut round = |steps: usize| {

@@ -13,12 +13,12 @@ use burn::tensor::backend::AutodiffBackend;
 use crate::Step;
 use crate::data::Random;
 
-const BATCH: usize = 32;
-const TOKENS: usize = 128;
-const WORDS: usize = 4096;
-const WIDTH: usize = 256;
-const HEADS: usize = 8;
-const LAYERS: usize = 4;
+pub const BATCH: usize = 32;
+pub const TOKENS: usize = 128;
+pub const WORDS: usize = 4096;
+pub const WIDTH: usize = 256;
+pub const HEADS: usize = 8;
+pub const LAYERS: usize = 4;
 
 #[derive(Module, Debug)]
 struct Model<B: Backend> {

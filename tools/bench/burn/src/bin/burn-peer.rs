@@ -9,5 +9,5 @@ fn main() -> std::process::ExitCode {
         let setup = init_setup::<graphics::Vulkan>(&WgpuDevice::default(), Default::default());
         setup.adapter.get_info().name
     };
-    vkiln_bench_burn::main::<Autodiff<Vulkan>>(open, |_| {})
+    vkiln_bench_burn::main::<Autodiff<Vulkan>>(open, |_| None, |_| {})
 }

@@ -12,9 +12,10 @@ fn profile(round: &mut dyn FnMut()) -> vkiln::Result<vkiln::Profile> {
 
 fn main() -> std::process::ExitCode {
     let open = || vkiln::context().map_or_else(|e| e.to_string(), |c| c.adapter().name().into());
-    vkiln_bench_burn::main::<Autodiff<Vkiln>>(open, |round| {
+    vkiln_bench_burn::main::<Autodiff<Vkiln>>(open, vkiln_bench_burn::fused::case, |round| {
         if std::env::args().any(|argument| argument == "--profile") {
             eprintln!("{}", profile(round).map_or_else(|e| e.to_string(), |all| all.to_string()));
+            eprintln!("{:?}", vkiln::context().map(|context| context.memory_stats()));
         }
     })
 }

@@ -1,0 +1,55 @@
+//! Keeps the squares in a variance from overflowing `f16`.
+//!
+//! Under `Autodiff`, Burn composes a norm from a square, a mean, an epsilon and a root. The root fits `f16`, but the
+//! steps before it do not once an element is 256 from the mean. So an `f16` square also has its value in `f32`, which
+//! those steps and their gradients read.
+
+use std::sync::Arc;
+
+use burn_backend::{DType, TensorMetadata};
+
+use super::VkilnTensor;
+
+impl VkilnTensor {
+    pub(crate) fn product(self, other: Self) -> Self {
+        if self.dtype() == DType::F16 && Arc::ptr_eq(&self.0, &other.0) {
+            drop(other);
+            return self.cast(DType::F32).map(|x| x * x).rounded();
+        }
+        self.zip(other, |a, b| a.mul(b))
+    }
+
+    /// This `f32` value as `f16`, with itself beside it.
+    fn rounded(self) -> Self {
+        let rounded = self.clone().cast(DType::F16);
+        let _ = rounded.0.unrounded.set(self);
+        rounded
+    }
+
+    /// For a sum, or a step between it and the root.
+    pub(crate) fn staying_wide(self, operator: impl FnOnce(Self) -> Self) -> Self {
+        match self.0.unrounded.get().cloned() {
+            Some(wide) => {
+                drop(self);
+                operator(wide).rounded()
+            }
+            None => operator(self),
+        }
+    }
+
+    /// For a step whose result fits `f16` again.
+    pub(crate) fn reading_wide(self, operator: impl FnOnce(Self) -> Self) -> Self {
+        match self.0.unrounded.get().cloned() {
+            Some(wide) => operator(wide).cast(DType::F16),
+            None => operator(self),
+        }
+    }
+
+    pub(crate) fn quotient(self, divisor: Self) -> Self {
+        divisor.reading_wide(|divisor| {
+            let dividend =
+                if self.dtype() == DType::F16 { self.cast(divisor.dtype()) } else { self };
+            dividend.zip(divisor, |a, b| a.div(b))
+        })
+    }
+}
