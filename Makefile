@@ -25,6 +25,8 @@ run:
 # Any validation message aborts, and the user's own pipeline cache is left alone.
 test selftest: export VKILN_VALIDATION := strict
 test selftest: export VKILN_CACHE_DIR := $(CURDIR)/target/vkiln-cache
+# On lavapipe most of the time goes to compiling, and LLVM takes a fifth less without optimising.
+test selftest: export GALLIVM_PERF := nopt
 test:
 	@tools/setup test
 	$(CARGO) test $(CARGO_FLAGS) --no-fail-fast

@@ -5,8 +5,9 @@
 
 use vkiln::DType::{self, BF16, F16, F32};
 use vkiln::{
-    Adapter, AttentionOptions, Context, ContextConfig, ConvOptions, Epilogue, GatedWeights,
-    GgufType, IntegerOptions, LinearOptions, NormOptions, PackedWeights, Result, SortOrder, Tensor,
+    AdamW, AdamWParameter, Adapter, AttentionOptions, Context, ContextConfig, ConvOptions,
+    Epilogue, GatedWeights, Generator, GgufType, IntegerOptions, LinearOptions, NormOptions,
+    PackedWeights, Result, SortOrder, Tensor,
 };
 
 type Case<'a> = (String, Box<dyn Fn() -> Result<Tensor> + 'a>);
@@ -115,6 +116,38 @@ impl<'a> Cases<'a> {
         });
     }
 
+    fn training(&mut self) {
+        for head_dim in [32, 64, 128] {
+            self.add(format!("training/attention-{head_dim}"), move |x| {
+                let (qkv, key) = (x.of(&[4, 16, 1024, head_dim])?, Generator::new(x.0, 0)?.key()?);
+                let options = AttentionOptions::new()
+                    .causal(true)
+                    .dropout(if head_dim == 64 { 0.1 } else { 0.0 }, &key);
+                Ok(qkv
+                    .attention_gradients([&qkv; 3], &qkv.attention(&qkv, &qkv, options)?, options)?
+                    .keys)
+            });
+        }
+        for len in [768, 4097, 16_384] {
+            self.add(format!("training/rows-{len}"), move |x| {
+                let (rows, affine) = (x.of(&[1024, len])?, x.of(&[len])?);
+                let options = NormOptions::new(1e-5).weight(&affine).bias(&affine);
+                rows.layer_norm_gradients(&rows, -1, options)?;
+                rows.rms_norm_gradients(&rows, -1, options)?;
+                rows.batch_norm_gradients(&rows, &affine, &affine, options)?;
+                rows.softmax_gradient(&rows, -1)
+            });
+        }
+        self.add("training/adamw".into(), |x| {
+            let state = || Inputs(x.0, F32).of(&[1 << 20]);
+            let (values, gradient, moments) =
+                (&state()?, &x.of(&[1 << 20])?, [&state()?, &state()?]);
+            AdamW::new(1e-3)
+                .step(&[AdamWParameter { values, gradient, moments, step: 1 }])
+                .map(|()| values.clone())
+        });
+    }
+
     fn convolutions(&mut self) {
         self.add("conv/3x3".into(), |x| {
             let filters = x.channels_last([128, 128, 3, 3])?;
@@ -160,6 +193,7 @@ fn main() -> Result<()> {
         cases.dtype = dtype;
         cases.matmuls();
         cases.attention();
+        cases.training();
         if dtype != BF16 {
             cases.convolutions();
             cases.rows();

@@ -34,6 +34,9 @@ layout(constant_id = 9) const uint OUTPUT_TYPE = TYPE_F32;
 layout(constant_id = 10) const bool CONTINUES = false;
 // Whether the statistics are for a backward pass.
 layout(constant_id = 11) const bool HAS_GRADIENT = true;
+// The sums that the pass makes. Where registers are few, dK and dV take a pass each.
+layout(constant_id = 12) const uint FIRST_SUM = 0;
+layout(constant_id = 13) const uint SUMS = 2;
 
 layout(push_constant) uniform Arguments {
     In q;
@@ -62,10 +65,7 @@ layout(push_constant) uniform Arguments {
 };
 
 const bool OWNS_KEYS = PASS == TRAINING_KEYS;
-const uint PRODUCTS = PASS >= TRAINING_QUERIES ? 2 : 1;
-// The pass's sums.
-const uint FIRST_SUM = PASS == TRAINING_RESULT ? 1 : 0;
-const uint SUMS = PASS == TRAINING_STATISTICS ? 0 : OWNS_KEYS ? 2 : 1;
+const uint PRODUCTS = SUMS > 0 && FIRST_SUM == 0 ? 2 : 1;
 const uint TILE_TOKENS = 64, SLICE_COLUMNS = 64;
 const float LOG2_E = 1.44269504;
 

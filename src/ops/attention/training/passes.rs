@@ -73,7 +73,16 @@ impl<'a> Training<'a> {
         let queries = self.allocate([q_len, head_dim], kv_len, false)?;
         let keys = self.allocate([kv_len, head_dim], q_len, is_summed)?;
         let values = self.allocate([kv_len, v_head_dim], q_len, is_summed)?;
-        self.pass(codes::TRAINING_KEYS, reads, [Some(&keys), Some(&values)])?;
+        // Both sums beside both products spill on Intel's GPUs, and with long heads on AMD's matrix units.
+        let is_crowded = if self.fragment().is_some() {
+            head_dim > SLICE_COLUMNS
+        } else {
+            self.problem.context().description().rolled_k
+        };
+        if is_crowded {
+            self.pass(codes::TRAINING_KEYS, reads, [Some(&keys), None])?;
+        }
+        self.pass(codes::TRAINING_KEYS, reads, [(!is_crowded).then_some(&keys), Some(&values)])?;
         self.pass(codes::TRAINING_QUERIES, reads, [Some(&queries), None])?;
         Ok([queries, keys, values])
     }
@@ -177,6 +186,8 @@ impl<'a> Training<'a> {
                         drops: key.is_some() && pass != codes::TRAINING_STATISTICS,
                         output_type: type_code(output.map_or(DType::F32, Tensor::dtype)),
                         continues: first > 0,
+                        first_sum: targets[0].is_none().into(),
+                        sums: if pass == codes::TRAINING_STATISTICS { 0 } else { targets.iter().flatten().count() as u32 },
                         has_gradient: reads.gradient.is_some(),
                         q: q.input(),
                         k: k.input(),

@@ -48,7 +48,9 @@ fn transformer([batch, len, width, heads, layers]: [usize; 5], dtype: FloatDType
     let model = Model::<Trained> {
         words: EmbeddingConfig::new(WORDS, width).init(device),
         places: EmbeddingConfig::new(len, width).init(device),
-        layers: TransformerEncoderConfig::new(width, 4 * width, heads, layers).with_dropout(0.0).init_fused(device),
+        layers: TransformerEncoderConfig::new(width, 4 * width, heads, layers)
+            .with_dropout(0.0)
+            .init_fused(device),
         head: LinearConfig::new(width, WORDS).init(device),
     };
     let mut model = Some(model.map(&mut random));

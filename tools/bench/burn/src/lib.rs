@@ -26,7 +26,11 @@ const SAMPLES: usize = 9;
 ///
 /// `open` starts the default device and names its adapter, and `own` makes the cases that only this backend has.
 /// `inspect` gets one more round to run.
-pub fn main<B: AutodiffBackend>(open: fn() -> String, own: fn(&str) -> Option<Step<B::InnerBackend>>, inspect: fn(&mut dyn FnMut())) -> ExitCode {
+pub fn main<B: AutodiffBackend>(
+    open: fn() -> String,
+    own: fn(&str) -> Option<Step<B::InnerBackend>>,
+    inspect: fn(&mut dyn FnMut()),
+) -> ExitCode {
     let (start, adapter, device) = (Instant::now(), open(), B::Device::default());
     let mut step = match std::env::args().nth(1).as_deref() {
         Some("transformer") => transformer::training::<B>(&device),

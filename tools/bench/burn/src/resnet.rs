@@ -92,7 +92,11 @@ impl<B: Backend, N: Norm<B>> Model<B, N> {
     }
 }
 
-pub fn training<B, N>(device: &B::Device) -> Step<B::InnerBackend> where B: AutodiffBackend, N: Norm<B> + AutodiffModule<B, InnerModule: ModuleDisplay> + 'static {
+pub fn training<B, N>(device: &B::Device) -> Step<B::InnerBackend>
+where
+    B: AutodiffBackend,
+    N: Norm<B> + AutodiffModule<B, InnerModule: ModuleDisplay> + 'static,
+{
     let (widths, mut random) = ([64, 64, 64, 128, 128, 256, 256, 512, 512], Random::new());
     let model = Model::<B, N> {
         stem: Normed::new([3, 64], 7, 2, device),
