@@ -139,6 +139,7 @@ fn has_mixed_modules(case: &Case) -> bool {
 /// Whether it reaches the plain kernels whose tiles, splits or subgroups follow from the description.
 fn has_plain_tiles(case: &Case) -> bool {
     let groups = [
+        "attention-gradients/f32-bias",
         "attention/f32-gqa-apart",
         "attention/f32-gqa-decode",
         "attention/f32-split-kv",

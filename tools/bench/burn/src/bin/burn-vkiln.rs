@@ -1,4 +1,5 @@
-//! The cases on vkiln. After the case's name, `--profile` prints the time by kernel of five steps.
+//! The cases on vkiln. After the case's name, `--profile` prints the time by kernel of five steps, and
+//! `--memory` the peak of device memory in bytes.
 
 use burn::backend::Autodiff;
 use burn_vkiln::{Vkiln, vkiln};
@@ -15,7 +16,11 @@ fn main() -> std::process::ExitCode {
     vkiln_bench_burn::main::<Autodiff<Vkiln>>(open, vkiln_bench_burn::fused::case, |round| {
         if std::env::args().any(|argument| argument == "--profile") {
             eprintln!("{}", profile(round).map_or_else(|e| e.to_string(), |all| all.to_string()));
-            eprintln!("{:?}", vkiln::context().map(|context| context.memory_stats()));
+        }
+        if let (true, Ok(context)) =
+            (std::env::args().any(|argument| argument == "--memory"), vkiln::context())
+        {
+            println!("{}", context.memory_stats().peak);
         }
     })
 }
