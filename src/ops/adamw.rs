@@ -82,7 +82,7 @@ impl<'a> AdamW<'a> {
     }
 
     /// Updates the values and the moments in place, in one dispatch for each 256 tensors whose gradients have one
-    /// type. If it is refused or runs out of memory, none has changed.
+    /// type. All are checked, and gradients made contiguous, before any changes.
     ///
     /// A graph's replays repeat the captured learning rate and steps.
     pub fn step(&self, parameters: &[AdamWParameter]) -> Result<()> {

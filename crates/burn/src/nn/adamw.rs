@@ -33,8 +33,9 @@ struct Settings {
 
 /// Burn's [`AdamW`] with the same results and the same record, which updates `f32` parameters in place.
 ///
-/// If any gradient has failed, or memory runs out, a step changes neither them nor its own state, and `B::sync`
-/// returns the error. Other types, `amsgrad` and `cautious_weight_decay` go through Burn's own step.
+/// If any gradient has failed, as when a pass runs out of memory, a step changes neither the model nor its own state,
+/// and `B::sync` returns the error. Other types, `amsgrad` and `cautious_weight_decay` go through Burn's own step,
+/// which needs memory for its results. The fused step keeps the old values if it lacks that for its moments.
 #[derive(Clone)]
 pub struct FusedAdamW<B: AutodiffBackend> {
     settings: Settings,

@@ -16,7 +16,7 @@ use burn_nn::{
 };
 
 /// One of burn-nn's modules, whose `forward` runs on fused kernels. Its fields, its record and its parameters'
-/// paths are those of `M`.
+/// paths are those of `M`. A layer norm's epsilon is always that of the configuration.
 #[derive(Clone, Debug)]
 pub struct Fused<M> {
     module: M,

@@ -145,11 +145,14 @@ impl<B: VkilnBackend> Fused<BatchNorm<B>> {
         let statistics = [both.clone().map(|both| both.0), both.clone().map(|both| both.1)];
         let statistics =
             statistics.map(|one| VkilnTensor::new(&device, DType::F32, [x.size(1)].into(), one));
-        // A pass that has failed leaves the running statistics as they were.
-        for (running, new) in running.into_iter().zip(&statistics).filter(|_| both.is_ok()) {
-            let old = running.value_sync().to_device(&device);
-            let new: Tensor<B, 1> = tensor(B::leaf(new.clone().cast(old.dtype())));
-            running.update((old * (1.0 - momentum) + new * *momentum).detach());
+        let moved = |i: usize| -> Tensor<B, 1> {
+            let old = running[i].value_sync().to_device(&device);
+            (old * (1.0 - momentum) + tensor(B::leaf(statistics[i].clone())) * *momentum).detach()
+        };
+        let (moved, is_empty) = ([moved(0), moved(1)], x.dims().contains(&0));
+        // A pass that fails, or has no elements, leaves the running statistics as they were.
+        if !is_empty && moved.iter().all(|new| B::value(primitive(new.clone())).tensor().is_ok()) {
+            running.into_iter().zip(moved).for_each(|(running, new)| running.update(new));
         }
         normalize(Norm::Batch(statistics), input, [Some(gamma), Some(beta)], *epsilon)
     }

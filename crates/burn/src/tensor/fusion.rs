@@ -151,8 +151,13 @@ impl VkilnTensor {
         Self::fuse([self], dtype, 1, move |[x]| build(x))
     }
 
+    /// Floats of two types meet in `f32`, and the result has this one's.
     pub(crate) fn zip(self, other: Self, build: impl Binary) -> Self {
         let dtype = self.dtype();
+        if dtype != other.dtype() && dtype.is_float() && other.dtype().is_float() {
+            let both = [self, other].map(|x| x.cast(DType::F32));
+            return Self::fuse(both, DType::F32, 1, move |[a, b]| build(a, b)).cast(dtype);
+        }
         Self::fuse([self, other], dtype, 1, move |[a, b]| build(a, b))
     }
 

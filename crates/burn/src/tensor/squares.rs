@@ -46,10 +46,7 @@ impl VkilnTensor {
     }
 
     pub(crate) fn quotient(self, divisor: Self) -> Self {
-        divisor.reading_wide(|divisor| {
-            let dividend =
-                if self.dtype() == DType::F16 { self.cast(divisor.dtype()) } else { self };
-            dividend.zip(divisor, |a, b| a.div(b))
-        })
+        let divisor = divisor.0.unrounded.get().cloned().unwrap_or(divisor);
+        self.zip(divisor, |a, b| a.div(b))
     }
 }

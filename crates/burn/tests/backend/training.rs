@@ -1,6 +1,6 @@
 //! The fused modules and AdamW against Burn's own, mixed precision, and steps that fail.
 
-use burn::module::{AutodiffModule, ModuleMapper, ModuleVisitor, Param};
+use burn::module::{AutodiffModule, ModuleMapper, ModuleVisitor, Param, RunningState};
 use burn::nn::attention::{self as stock, MultiHeadAttentionConfig, generate_autoregressive_mask};
 use burn::nn::loss::CrossEntropyLossConfig;
 use burn::nn::transformer::{self, TransformerEncoderConfig};
@@ -316,4 +316,51 @@ fn sixteen_bit_chains_take_no_more_dispatches() {
         context.stop_profiling().unwrap().entries().len()
     });
     assert!(half <= full && full < 8, "{half} and {full} dispatches");
+}
+
+#[test]
+fn autocast_takes_new_frozen_and_stateful_modules() {
+    let device = Default::default();
+    let linear = || LinearConfig::new(4, 4).init::<Ours>(&device);
+    let others = (
+        BatchNormConfig::new(3).init(&device),
+        PositionalEncodingConfig::new(4).with_max_sequence_size(3).init(&device),
+    );
+    let model = (
+        linear(),
+        linear().no_grad(),
+        others,
+        RunningState::new(Tensor::<Ours, 2>::from_floats([[1.001]], &device)),
+    );
+    let (first, frozen, (norm, places), _) = autocast(&model, FloatDType::BF16);
+    let x = Inputs::<Ours>::new().floats([2, 3, 4]).cast(FloatDType::BF16);
+    let y = places.forward(norm.forward(frozen.forward(first.forward(x))));
+    assert_eq!(y.dtype(), DType::BF16);
+    let gradients = GradientsParams::from_grads(y.sin().sum().backward(), &model);
+    Ours::sync(&device).unwrap();
+    assert_eq!(gradients.len(), 4);
+    assert_eq!(items(model.3.value()), [1.001]);
+    let mean = model.2.0.running_mean.value_sync();
+    assert!(mean.dtype() == DType::F32 && items(mean).iter().all(|mean| mean.is_normal()));
+}
+
+#[test]
+fn an_empty_batch_leaves_the_running_statistics() {
+    let device = Default::default();
+    let norm = BatchNormConfig::new(2).init_fused::<Ours>(&device);
+    assert_eq!(norm.forward(Tensor::<Ours, 2>::zeros([0, 2], &device)).dims(), [0, 2]);
+    assert_eq!(items(norm.running_var.value_sync()), [1.0; 2]);
+}
+
+#[test]
+fn attentions_dropout_is_new_in_each_training_pass_and_off_otherwise() {
+    let mha = MultiHeadAttentionConfig::new(8, 2)
+        .with_dropout(0.5)
+        .init_fused::<Ours>(&Default::default());
+    let x = Inputs::<Ours>::new().floats([1, 5, 8]);
+    let trained = || items(mha.forward(MhaInput::self_attn(x.clone())).context);
+    assert_ne!(trained(), trained());
+    let (mha, x) = (mha.valid(), x.inner());
+    let stock = (*mha).forward(stock::MhaInput::self_attn(x.clone())).context.into_data();
+    assert_alike(&[mha.forward(MhaInput::self_attn(x)).context.into_data()], &[stock], TOLERANCE);
 }

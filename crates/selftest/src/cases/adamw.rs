@@ -23,15 +23,20 @@ fn inputs(scale: f64, gradients: impl IntoIterator<Item = Input>) -> Vec<Input> 
 }
 
 fn on_device(x: &Tensors) -> Result<Vec<Tensor>> {
+    step(x, |gradient| Ok(gradient.clone()))
+}
+
+fn step(x: &Tensors, gradient: fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
     let starts = || (1..).step_by(4).take_while(|&start| x.get(start).is_some());
     let state = starts()
         .flat_map(|start| start..start + 3)
         .map(|i| x[i].duplicate())
         .collect::<Result<Vec<_>>>()?;
-    let parameters = state.chunks(3).zip(starts()).zip(1..);
-    let parameters = parameters.map(|((own, start), step)| AdamWParameter {
+    let gradients = starts().map(|start| gradient(&x[start + 3])).collect::<Result<Vec<_>>>()?;
+    let parameters = state.chunks(3).zip(&gradients).zip(1..);
+    let parameters = parameters.map(|((own, gradient), step)| AdamWParameter {
         values: &own[0],
-        gradient: &x[start + 3],
+        gradient,
         moments: [&own[1], &own[2]],
         step,
     });
@@ -69,7 +74,15 @@ fn on_host(x: &[Array]) -> Vec<Near> {
 
 pub fn cases(table: &mut Table) {
     let sized = |dtype: DType| [5, 0, 7, 1024, 70_001].map(|len| random(dtype, [len]));
-    table.approximates("steps/sizes", inputs(1.0, sized(F32)), on_device, on_host).also_split(true);
+    // A graph cannot rebind what the kernel's table names, so the case that is replayed gives it copies.
+    table
+        .approximates(
+            "steps/sizes",
+            inputs(1.0, sized(F32)),
+            |x| step(x, Tensor::duplicate),
+            on_host,
+        )
+        .also_split(true);
     table.approximates(
         "steps/mixed-types",
         inputs(0.25, [F16, F32, BF16].into_iter().flat_map(sized)),
