@@ -54,6 +54,17 @@ pub fn tensor<B: Backend, const D: usize>(primitive: FloatTensor<B>) -> Tensor<B
     Tensor::from_primitive(TensorPrimitive::Float(primitive))
 }
 
+/// Without its gradient's history.
+#[cfg(feature = "nn")]
+pub fn value<B: Runs, const D: usize>(tensor: Tensor<B, D>) -> VkilnTensor {
+    B::value(primitive(tensor))
+}
+
+/// A tensor with no history.
+pub fn leaf<B: Runs, const D: usize>(value: VkilnTensor) -> Tensor<B, D> {
+    tensor(B::leaf(value))
+}
+
 impl<F: Element, I: Element> Runs for Vkiln<F, I> {
     fn leaf(value: VkilnTensor) -> VkilnTensor {
         value

@@ -23,7 +23,7 @@ use vkiln::DType::F32;
 use vkiln::field::{ForwardContext, Module, Wanted};
 use vkiln::{Expr, PadMode, Result};
 
-use crate::differentiable::{primitive, tensor};
+use crate::differentiable::{leaf, primitive, tensor};
 use crate::{VkilnBackend, VkilnDevice, VkilnTensor};
 
 /// In `f16`, the gradient by the outputs is scaled until its magnitudes add up to about this. Each
@@ -47,7 +47,7 @@ impl<B: VkilnBackend> Field<B> {
         let device = VkilnDevice::from_context(module.context());
         let params = Ok(module.initial_params(seed)?);
         let params = VkilnTensor::new(&device, DType::F32, [module.n_params()].into(), params);
-        Ok(Self { params: Param::from_tensor(tensor(B::leaf(params))), module })
+        Ok(Self { params: Param::from_tensor(leaf(params)), module })
     }
 
     /// The Module that it runs.

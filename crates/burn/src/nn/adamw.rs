@@ -14,7 +14,7 @@ use hashbrown::HashMap;
 use serde::Deserialize;
 use vkiln::{AdamWParameter, Result};
 
-use crate::differentiable::{primitive, tensor};
+use crate::differentiable::{leaf, value};
 use crate::{VkilnBackend, VkilnDevice, VkilnTensor};
 
 type Records<B> = HashMap<ParamId, AdaptorRecord<AdamW, B>>;
@@ -112,14 +112,6 @@ impl<M: AutodiffModule<B>, B: AutodiffBackend<InnerBackend: VkilnBackend>> Optim
     fn load_record(self, records: Records<B>) -> Self {
         Self { records, ..self }
     }
-}
-
-fn value<B: VkilnBackend, const D: usize>(tensor: Tensor<B, D>) -> VkilnTensor {
-    B::value(primitive(tensor))
-}
-
-fn leaf<B: VkilnBackend, const D: usize>(value: VkilnTensor) -> Tensor<B, D> {
-    tensor(B::leaf(value))
 }
 
 /// Collects the parameters' gradients, each clipped and on its parameter's device.

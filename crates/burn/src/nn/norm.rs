@@ -7,7 +7,7 @@ use burn_tensor::Tensor;
 use vkiln::{NormGradients, NormOptions, Result};
 
 use super::Fused;
-use crate::differentiable::{primitive, tensor};
+use crate::differentiable::{leaf, primitive, tensor, value};
 use crate::tensor::optional;
 use crate::{VkilnBackend, VkilnTensor};
 
@@ -131,15 +131,15 @@ impl<B: VkilnBackend> Fused<BatchNorm<B>> {
     pub fn forward<const D: usize>(&self, input: Tensor<B, D>) -> Tensor<B, D> {
         let (BatchNorm { gamma, beta, running_mean, running_var, momentum, epsilon }, device) =
             (&**self, input.device());
-        let (x, running) = (B::value(primitive(input.clone())), [running_mean, running_var]);
+        let (x, running) = (value(input.clone()), [running_mean, running_var]);
         if !B::ad_enabled(&device) {
-            let value = |tensor: Tensor<B, 1>| B::value(primitive(tensor.to_device(&device)));
+            let here = |tensor: Tensor<B, 1>| value(tensor.to_device(&device));
             let (norm, affine) = (
-                Norm::Batch(running.map(RunningState::value).map(value)),
-                [gamma, beta].map(|given| Some(value(given.val()))),
+                Norm::Batch(running.map(RunningState::value).map(here)),
+                [gamma, beta].map(|given| Some(here(given.val()))),
             );
             let call = Call { norm, epsilon: *epsilon, input: x, affine };
-            return tensor(B::leaf(call.input.derive(call.input.shape(), |_| call.result())));
+            return leaf(call.input.derive(call.input.shape(), |_| call.result()));
         }
         let both = x.tensor().and_then(|x| x.batch_statistics());
         let statistics = [both.clone().map(|both| both.0), both.clone().map(|both| both.1)];
@@ -147,11 +147,11 @@ impl<B: VkilnBackend> Fused<BatchNorm<B>> {
             statistics.map(|one| VkilnTensor::new(&device, DType::F32, [x.size(1)].into(), one));
         let moved = |i: usize| -> Tensor<B, 1> {
             let old = running[i].value_sync().to_device(&device);
-            (old * (1.0 - momentum) + tensor(B::leaf(statistics[i].clone())) * *momentum).detach()
+            (old * (1.0 - momentum) + leaf(statistics[i].clone()) * *momentum).detach()
         };
         let (moved, is_empty) = ([moved(0), moved(1)], x.dims().contains(&0));
         // A pass that fails, or has no elements, leaves the running statistics as they were.
-        if !is_empty && moved.iter().all(|new| B::value(primitive(new.clone())).tensor().is_ok()) {
+        if !is_empty && moved.iter().all(|new| value(new.clone()).tensor().is_ok()) {
             running.into_iter().zip(moved).for_each(|(running, new)| running.update(new));
         }
         normalize(Norm::Batch(statistics), input, [Some(gamma), Some(beta)], *epsilon)
