@@ -155,8 +155,8 @@ impl VkilnTensor {
     pub(crate) fn zip(self, other: Self, build: impl Binary) -> Self {
         let dtype = self.dtype();
         if dtype != other.dtype() && dtype.is_float() && other.dtype().is_float() {
-            let both = [self, other].map(|x| x.cast(DType::F32));
-            return Self::fuse(both, DType::F32, 1, move |[a, b]| build(a, b)).cast(dtype);
+            let both = [self, other].map(|x| x.cast_beside(DType::F32));
+            return Self::fuse(both, DType::F32, 1, move |[a, b]| build(a, b)).cast_beside(dtype);
         }
         Self::fuse([self, other], dtype, 1, move |[a, b]| build(a, b))
     }
@@ -176,10 +176,18 @@ impl VkilnTensor {
     }
 
     pub(crate) fn cast(self, dtype: impl Into<DType>) -> Self {
-        let dtype = dtype.into();
+        self.cast_costing(dtype.into(), 1)
+    }
+
+    /// A cast between floats, before or after another operation. Their registers are all `f32`, so it is no step.
+    pub(super) fn cast_beside(self, dtype: DType) -> Self {
+        self.cast_costing(dtype, 0)
+    }
+
+    fn cast_costing(self, dtype: DType, cost: u32) -> Self {
         match dtype::stored(dtype) {
             _ if dtype == self.dtype() => self,
-            Ok(stored) => Self::fuse([self], dtype, 1, move |[x]| x.cast(stored)),
+            Ok(stored) => Self::fuse([self], dtype, cost, move |[x]| x.cast(stored)),
             Err(error) => Self::new(self.device(), dtype, self.shape(), Err(error)),
         }
     }
@@ -187,8 +195,9 @@ impl VkilnTensor {
     /// The product with a number. That of ones, with which Burn starts a mean's gradient, is a constant.
     pub(crate) fn scaled(self, factor: Scalar) -> Self {
         let is_ones = matches!(*self.0.state.lock(), State::Constant(Scalar::Float(1.0)));
-        match is_ones && self.dtype() == DType::F32 {
-            true => Self::constant(self.device(), self.dtype(), self.shape(), factor),
+        match is_ones {
+            // In `f32`, as the multiplication would have it.
+            true => Self::constant(self.device(), self.dtype(), self.shape(), factor.elem::<f32>()),
             false => self.with(factor, |a, b| a.mul(b)),
         }
     }

@@ -14,14 +14,14 @@ impl VkilnTensor {
     pub(crate) fn product(self, other: Self) -> Self {
         if self.dtype() == DType::F16 && Arc::ptr_eq(&self.0, &other.0) {
             drop(other);
-            return self.cast(DType::F32).map(|x| x * x).rounded();
+            return self.cast_beside(DType::F32).map(|x| x * x).rounded();
         }
         self.zip(other, |a, b| a.mul(b))
     }
 
     /// This `f32` value as `f16`, with itself beside it.
     fn rounded(self) -> Self {
-        let rounded = self.clone().cast(DType::F16);
+        let rounded = self.clone().cast_beside(DType::F16);
         let _ = rounded.0.unrounded.set(self);
         rounded
     }
@@ -40,7 +40,7 @@ impl VkilnTensor {
     /// For a step whose result fits `f16` again.
     pub(crate) fn reading_wide(self, operator: impl FnOnce(Self) -> Self) -> Self {
         match self.0.unrounded.get().cloned() {
-            Some(wide) => operator(wide).cast(DType::F16),
+            Some(wide) => operator(wide).cast_beside(DType::F16),
             None => operator(self),
         }
     }

@@ -319,6 +319,37 @@ fn sixteen_bit_chains_take_no_more_dispatches() {
 }
 
 #[test]
+fn sixteen_bit_steps_take_no_more_dispatches() {
+    let [full, halves @ ..] = [FloatDType::F32, FloatDType::BF16, FloatDType::F16].map(|dtype| {
+        let (context, device) = private(ContextConfig::default());
+        let encoder = TransformerEncoderConfig::new(16, 32, 2, 1).with_dropout(0.0);
+        let mut model = encoder.init::<Ours>(&device).map(&mut Cast(dtype));
+        let mut adam = AdamWConfig::new().init();
+        let x = Tensor::<Ours, 3>::random([2, 16, 16], Distribution::Default, &device).cast(dtype);
+        let mut count = 0;
+        // The first step also makes the parameters and their moments.
+        for _ in 0..2 {
+            context.start_profiling().unwrap();
+            let y = model.forward(transformer::TransformerEncoderInput::new(x.clone()));
+            let gradients = GradientsParams::from_grads(y.square().mean().backward(), &model);
+            model = adam.step(0.01, model, gradients);
+            Ours::sync(&device).unwrap();
+            count = context.stop_profiling().unwrap().entries().len();
+        }
+        count
+    });
+    assert!(halves.iter().all(|&half| half <= full), "{halves:?} and {full} dispatches");
+}
+
+struct Cast(FloatDType);
+
+impl<B: Backend> ModuleMapper<B> for Cast {
+    fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
+        param.map(|values| values.cast(self.0).detach().require_grad())
+    }
+}
+
+#[test]
 fn autocast_takes_new_frozen_and_stateful_modules() {
     let device = Default::default();
     let linear = || LinearConfig::new(4, 4).init::<Ours>(&device);
