@@ -12,11 +12,12 @@ use reqwest::StatusCode;
 use reqwest::blocking::{Client, RequestBuilder};
 use reqwest::redirect::Policy;
 
-/// The path of `model`'s `file` in the cache under `HF_HOME`. If it is not there it is downloaded,
-/// from `HF_ENDPOINT` if that is set, unless `HF_HUB_OFFLINE` forbids it. `progress` gets the bytes so
+/// The path of `model`'s `file` in the cache, which is `HF_HUB_CACHE` or under `HF_HOME`. If it is not there it is
+/// downloaded, from `HF_ENDPOINT` if that is set, unless `HF_HUB_OFFLINE` forbids it. `progress` gets the bytes so
 /// far, and all of them. The error is of the kind `NotFound` if the file cannot be had without a fault.
 pub fn fetch(model: &str, file: &str, progress: &mut dyn FnMut(u64, u64)) -> io::Result<PathBuf> {
-    let cache = Cache::from_env();
+    let chosen = env::var_os("HF_HUB_CACHE").filter(|folder| !folder.is_empty());
+    let cache = chosen.map_or_else(Cache::from_env, |folder| Cache::new(folder.into()));
     if let Some(path) = cache.model(model.into()).get(file) {
         return Ok(path);
     }
@@ -63,8 +64,10 @@ fn download(
     [model, file]: [&str; 2],
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Option<PathBuf>, Box<dyn Error>> {
-    let token =
-        env::var("HF_TOKEN").ok().filter(|token| !token.is_empty()).or_else(|| cache.token());
+    let token = env::var("HF_TOKEN")
+        .ok()
+        .filter(|token| !token.is_empty())
+        .or_else(|| Cache::from_env().token());
     // reqwest drops the token where a redirection leaves the host.
     let send =
         |request: RequestBuilder| token.iter().fold(request, RequestBuilder::bearer_auth).send();

@@ -43,6 +43,7 @@ fn set(name: &str, value: impl AsRef<std::ffi::OsStr>) {
 fn files_come_from_hf_home_and_are_downloaded_unless_offline() {
     let (home, server) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
     set("HF_HOME", home.path());
+    set("HF_HUB_CACHE", "");
     set("HF_ENDPOINT", format!("http://{}", server.local_addr().unwrap()));
     set("NO_PROXY", "127.0.0.1");
     thread::spawn(move || server.incoming().for_each(|client| answer(client.unwrap())));
@@ -62,6 +63,9 @@ fn files_come_from_hf_home_and_are_downloaded_unless_offline() {
         let message = error("whole.json");
         assert!(message.contains("whole.json") && message.contains("HF_HUB_OFFLINE"), "{message}");
     }
+    set("HF_HUB_CACHE", home.path().join("elsewhere"));
+    assert!(error("old.json").contains("elsewhere"));
+    set("HF_HUB_CACHE", "");
     assert_eq!(REQUESTS.load(SeqCst), 0);
 
     set("HF_HUB_OFFLINE", "0");
