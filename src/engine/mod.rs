@@ -11,7 +11,7 @@
 //! let (device, mut execution) = (engine.context(), ExecutionContext::new(&engine));
 //! let image = Tensor::full(device, [1, 3, 224, 224], 0.5f32)?;
 //! let outputs = execution.enqueue(&device.current_stream(), &[("image", &image)])?;
-//! let scores = outputs["scores"].to_vec::<f32>()?;
+//! let scores = outputs["output"].to_vec::<f32>()?;
 //! # Ok::<(), vkiln::Error>(())
 //! ```
 

@@ -1,6 +1,6 @@
 //! The parts of a transformer decoder: linear layers with their norm, RoPE, KV caches and sampling.
 //!
-//! With quantised weights and up to eight rows, each linear layer is one dispatch of `quantized_gemv.comp`.
+//! With quantised weights and up to eight rows, each linear layer is one dispatch.
 //! Anything else is composed from other operators.
 
 mod kv_cache;

@@ -13,7 +13,7 @@ use crate::ops::{local_size, type_code};
 use crate::runtime::{Grid, WORK_PER_BYTE, kernels};
 use crate::tensor::{DType, Tensor};
 
-/// A longer K is always split. That keeps a workgroup short on any device, and within the 65,535
+/// The GEMMs always split a longer K. That keeps a workgroup short on any device, and within the 65,535
 /// loop iterations after which lavapipe silently stops.
 pub(crate) const MAX_K_PER_SPLIT: usize = 16_384;
 
