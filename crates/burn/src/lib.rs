@@ -20,6 +20,8 @@ mod backend;
 mod device;
 #[cfg(any(feature = "field", feature = "nn"))]
 mod differentiable;
+#[cfg(feature = "distributed")]
+mod distributed;
 mod dtype;
 #[cfg(feature = "field")]
 pub mod field;

@@ -14,8 +14,8 @@ fn listing(package: &str) -> Result<String> {
     let status = Command::new("cargo")
         .args(["rustdoc", "--quiet", "--lib", "--all-features", "--target-dir", "target/api"])
         .args(["--package", package, "--", "-Z", "unstable-options", "--output-format", "json"])
-        // Lets a stable rustdoc write JSON.
-        .env("RUSTC_BOOTSTRAP", package.replace('-', "_"))
+        // Lets a stable rustdoc write JSON. Another value for each package would rebuild the dependencies.
+        .env("RUSTC_BOOTSTRAP", PACKAGES.join(",").replace('-', "_"))
         .status()?;
     if !status.success() {
         return Err(format!("rustdoc failed on {package}").into());

@@ -68,7 +68,7 @@ impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> FusedAdamW<B> {
             gradients.found.values().find_map(|one| Some((one.device(), one.tensor().err()?)))
         {
             device.report(&error);
-            return module;
+            gradients.found.clear();
         }
         let mut step =
             Step { optimizer: self, rate, gradients: gradients.found, updates: Vec::new() };
@@ -182,6 +182,18 @@ fn writable(value: VkilnTensor) -> (VkilnTensor, Result<vkiln::Tensor>) {
 }
 
 impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> Step<'_, B> {
+    fn update<const D: usize>(
+        &mut self,
+        param: Param<Tensor<B, D>>,
+        gradient: Option<VkilnTensor>,
+    ) -> Param<Tensor<B, D>> {
+        let Some(gradient) = gradient else { return param };
+        let (id, values, mapper) = param.consume();
+        let is_trained = values.is_require_grad();
+        let values = Tensor::from_inner(self.step(id, values.inner(), gradient));
+        Param::from_mapped_value(id, values.set_require_grad(is_trained), mapper)
+    }
+
     fn step<const D: usize>(
         &mut self,
         id: ParamId,
@@ -229,10 +241,13 @@ impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> Step<'_, B> {
 
 impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> ModuleMapper<B> for Step<'_, B> {
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
-        let Some(gradient) = self.gradients.remove(&param.id) else { return param };
-        let (id, values, mapper) = param.consume();
-        let is_trained = values.is_require_grad();
-        let values = Tensor::from_inner(self.step(id, values.inner(), gradient));
-        Param::from_mapped_value(id, values.set_require_grad(is_trained), mapper)
+        let gradient = self.gradients.remove(&param.id);
+        #[cfg(feature = "distributed")]
+        if param.val().is_distributed() {
+            // A backward pass uses the mark up, so a step that is not taken has to renew it too.
+            let id = param.id.val().into();
+            return self.update(param, gradient).map(|values| values.set_distributed(id));
+        }
+        self.update(param, gradient)
     }
 }

@@ -1,6 +1,8 @@
 //! The tensor that Burn holds: a value on the device, one that is yet to be computed, or an error.
 
 mod backlog;
+#[cfg(feature = "distributed")]
+mod collective;
 mod data;
 mod evaluation;
 mod fusion;
@@ -48,6 +50,9 @@ enum State {
     Sum(VkilnTensor, reduce::AxisList),
     /// The floats of packed weights, which a matmul does without.
     Dequantized(Box<VkilnQuantized>),
+    /// The result of an all-reduce for this rank.
+    #[cfg(feature = "distributed")]
+    Reduced(Arc<collective::AllReduce>, usize),
 }
 
 impl VkilnTensor {
@@ -131,6 +136,8 @@ impl VkilnTensor {
             State::Step(step) => step.evaluate(&node.shape),
             State::Sum(terms, axes) => reduce::sum(&terms.tensor()?, &axes),
             State::Dequantized(source) => source.floats(node.dtype).tensor(),
+            #[cfg(feature = "distributed")]
+            State::Reduced(all, rank) => all.take(rank, collective::TIMEOUT),
         };
         let value = compute(std::mem::replace(&mut *state, State::Done(Err(Error::Abandoned))));
         *state = State::Done(value.clone());

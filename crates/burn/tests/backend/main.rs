@@ -1,5 +1,8 @@
 //! The backend against burn-flex, Burn's CPU backend, and what is its own.
 
+#[cfg(feature = "distributed")]
+compile_error!("burn-flex lacks `distributed`, whose tests are in examples/distributed");
+
 #[macro_use]
 mod compare;
 
