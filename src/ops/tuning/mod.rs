@@ -193,7 +193,7 @@ fn time_each<K: Candidate>(
     problem: &str,
     default: K,
     kernels: &[K],
-    run: &impl Fn(K) -> Result<Tensor>,
+    run: &dyn Fn(K) -> Result<Tensor>,
 ) -> Result<Vec<(K, f64)>> {
     // A copy, because an operator that writes into a given tensor returns that one each time.
     let reference = run(kernels[0])?.duplicate()?;
@@ -231,12 +231,12 @@ fn time_each<K: Candidate>(
     // The card has lowered its clocks while it waited for the compiler.
     let warm = Instant::now() + start.elapsed().min(MAX_WARM_UP);
     while Instant::now() < warm {
-        seconds(reference.context(), || run(default))?;
+        seconds(reference.context(), &|| run(default))?;
     }
     // In turns, so that all meet the same clocks.
     for _ in 0..SAMPLES {
         for (kernel, best) in &mut right {
-            *best = best.min(seconds(reference.context(), || run(*kernel))?);
+            *best = best.min(seconds(reference.context(), &|| run(*kernel))?);
         }
     }
     for (kernel, seconds) in &right {
@@ -265,7 +265,7 @@ fn agree(found: &Tensor, reference: &Tensor) -> Result<bool> {
 }
 
 /// The time of one run. A short one is timed from a graph, or the host's time would hide it.
-fn seconds(context: &Context, run: impl Fn() -> Result<Tensor>) -> Result<f64> {
+fn seconds(context: &Context, run: &dyn Fn() -> Result<Tensor>) -> Result<f64> {
     let direct = seconds_of_many(context, || run().map(drop))?;
     let runs = || (0..RUNS_A_GRAPH).try_for_each(|_| run().map(drop));
     match (direct < SHORT.as_secs_f64()).then(|| Graph::capture(context, runs)) {

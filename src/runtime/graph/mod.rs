@@ -116,8 +116,13 @@ impl Graph {
     pub fn capture<T>(context: &Context, body: impl FnOnce() -> Result<T>) -> Result<(Graph, T)> {
         let open = capture::Open::begin(context)?;
         let value = body()?;
+        Ok((Self::from_capture(context, open.end())?, value))
+    }
+
+    /// Apart from [`capture`](Self::capture), which is compiled again for each caller.
+    fn from_capture(context: &Context, state: capture::State) -> Result<Self> {
         let capture::State { nodes, uses, stages, writes_for_host, tracer, current_replay, .. } =
-            open.end();
+            state;
         let mut alignment = BUILT_IN_ALIGNMENT.max(context.limits().storage_alignment.into());
         for pipeline in nodes.iter().filter_map(|node| node.command.pipeline()) {
             pipeline.wait()?;
@@ -135,7 +140,7 @@ impl Graph {
             }
             used
         };
-        let graph = Graph {
+        Ok(Graph {
             dataflow,
             context: context.clone(),
             uses: uses.into_iter().map(finish).collect(),
@@ -147,8 +152,7 @@ impl Graph {
             rebindings: Mutex::default(),
             alignment,
             touched: OnceLock::new(),
-        };
-        Ok((graph, value))
+        })
     }
 
     /// Runs the operations on the current stream, ordered like one operator, and returns at once.
