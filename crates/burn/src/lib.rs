@@ -16,6 +16,8 @@
 //! from its result, and from the thread's next `sync`.
 #![forbid(unsafe_code)]
 
+#[cfg(any(test, feature = "distributed"))]
+mod all_reduce;
 mod backend;
 mod device;
 #[cfg(any(feature = "field", feature = "nn"))]

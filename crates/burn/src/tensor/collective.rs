@@ -1,140 +1,28 @@
-//! All-reduce among the devices of one process.
-//!
-//! Burn may make every device's call from one thread, so no call waits for the others. The last one does
-//! the work, and a result that is needed sooner waits for it. Calls are matched by their order on each device.
+//! The tensor that an all-reduce will give.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use burn_backend::distributed::ReduceOperation;
 use burn_backend::{Device, DeviceId, TensorMetadata};
-use parking_lot::{Condvar, Mutex};
-use vkiln::{DType, Error, Result, Tensor};
+use vkiln::Error;
 
 use super::{State, VkilnTensor};
+use crate::all_reduce::AllReduce;
 
 /// How long a result waits for the other devices.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// Those that some device has yet to join, oldest first.
-static OPEN: Mutex<Vec<Arc<AllReduce>>> = Mutex::new(Vec::new());
-
-type Term = (Result<Tensor>, ReduceOperation);
-
-pub(super) struct AllReduce {
-    /// In order. A device's rank is its place here.
-    devices: Vec<DeviceId>,
-    terms: Mutex<Vec<Option<Term>>>,
-    /// A copy for each rank, until that takes it. All fail together, so that replicas stay alike.
-    results: Mutex<Option<Result<Vec<Option<Tensor>>>>>,
-    finished: Condvar,
-}
-
-impl AllReduce {
-    fn new(devices: Vec<DeviceId>) -> Self {
-        let terms = Mutex::new(vec![None; devices.len()]);
-        Self { devices, terms, results: Mutex::default(), finished: Condvar::new() }
-    }
-
-    /// A rank of `device` that has not joined.
-    fn vacancy(&self, device: DeviceId) -> Option<usize> {
-        let terms = self.terms.lock();
-        self.devices.iter().zip(&*terms).position(|(id, term)| *id == device && term.is_none())
-    }
-
-    /// `None` if `device` is not among `devices`.
-    fn join(device: DeviceId, devices: Vec<DeviceId>, term: Term) -> Option<(Arc<Self>, usize)> {
-        let mut open = OPEN.lock();
-        let place = |one: &Arc<Self>| Some((one.clone(), one.vacancy(device)?));
-        let (joined, rank) = match open.iter().filter(|one| one.devices == devices).find_map(place)
-        {
-            Some(found) => found,
-            None => place(&Arc::new(Self::new(devices))).inspect(|new| open.push(new.0.clone()))?,
-        };
-        let mut terms = joined.terms.lock();
-        terms[rank] = Some(term);
-        if terms.iter().all(Option::is_some) {
-            open.retain(|one| !Arc::ptr_eq(one, &joined));
-            let all = Vec::from_iter(terms.drain(..).flatten());
-            drop(open);
-            drop(terms);
-            let results = reduce(all);
-            joined.results.lock().get_or_insert(results);
-            joined.finished.notify_all();
-        } else {
-            drop(terms);
-        }
-        Some((joined, rank))
-    }
-
-    pub(super) fn take(&self, rank: usize, timeout: Duration) -> Result<Tensor> {
-        let mut results = self.results.lock();
-        self.finished.wait_while_for(&mut results, |results| results.is_none(), timeout);
-        let results = results.get_or_insert_with(|| {
-            self.finished.notify_all();
-            let (count, seconds) = (self.devices.len(), timeout.as_secs());
-            Err(Error::other(format!(
-                "all_reduce: not all of the {count} devices have joined after {seconds} s; each has to make the same calls"
-            )))
-        });
-        results.as_mut().map_err(|error| error.clone())?[rank].take().ok_or(Error::Abandoned)
-    }
-}
-
-/// Adds in `f32` on the first device and copies the result to the others, so all get the same bits.
-fn reduce(terms: Vec<Term>) -> Result<Vec<Option<Tensor>>> {
-    let (tensors, operations): (Vec<_>, Vec<_>) = terms.into_iter().unzip();
-    let tensors = Result::<Vec<_>>::from_iter(tensors)?;
-    let form = |rank: usize| (operations[rank], tensors[rank].dtype(), tensors[rank].shape());
-    if let Some(rank) = (1..tensors.len()).find(|&rank| form(rank) != form(0)) {
-        let (first, other) = (form(0), form(rank));
-        return Err(Error::other(format!(
-            "all_reduce: the devices' calls differ: {first:?} and {other:?}"
-        )));
-    }
-    let first = &tensors[0];
-    let mut total = first.cast(DType::F32)?;
-    for tensor in &tensors[1..] {
-        total = total.add(&tensor.to_context(first.context())?.cast(DType::F32)?)?;
-    }
-    if operations[0] == ReduceOperation::Mean {
-        total = total.div(tensors.len() as f64)?;
-    }
-    let total = total.cast(first.dtype())?;
-    tensors.iter().map(|tensor| total.to_context(tensor.context()).map(Some)).collect()
-}
-
 impl VkilnTensor {
-    pub(crate) fn all_reduce(self, operation: ReduceOperation, mut devices: Vec<DeviceId>) -> Self {
+    pub(crate) fn all_reduce(self, operation: ReduceOperation, devices: Vec<DeviceId>) -> Self {
         let (device, dtype, shape) = (self.device().clone(), self.dtype(), self.shape());
         let value = if self.0.is_exposed { self.into_exclusive() } else { self.tensor() };
-        devices.sort_by_key(|id| (id.type_id, id.index_id));
-        match AllReduce::join(device.to_id(), devices, (value, operation)) {
+        match AllReduce::join(device.to_id(), devices, (value, operation == ReduceOperation::Mean))
+        {
             Some((all, rank)) => Self::with_state(&device, dtype, shape, State::Reduced(all, rank)),
             None => {
                 let error = format!("all_reduce: the tensor's {device:?} is not among the devices");
                 Self::new(&device, dtype, shape, Err(Error::other(error)))
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_device_that_is_too_late_fails_the_result_on_all() {
-        let devices = Vec::from([0, 1].map(|index_id| DeviceId { type_id: u16::MAX, index_id }));
-        let join = |rank: usize| {
-            let term = (Err(Error::Abandoned), ReduceOperation::Sum);
-            AllReduce::join(devices[rank], devices.clone(), term).unwrap()
-        };
-        for rank in 0..2 {
-            let (all, rank) = join(rank);
-            let error = all.take(rank, Duration::ZERO).unwrap_err().to_string();
-            assert!(error.contains("not all of the 2 devices have joined"), "{error}");
-        }
-        assert!(OPEN.lock().is_empty());
     }
 }

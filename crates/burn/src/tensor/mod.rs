@@ -52,7 +52,7 @@ enum State {
     Dequantized(Box<VkilnQuantized>),
     /// The result of an all-reduce for this rank.
     #[cfg(feature = "distributed")]
-    Reduced(Arc<collective::AllReduce>, usize),
+    Reduced(Arc<crate::all_reduce::AllReduce>, usize),
 }
 
 impl VkilnTensor {
