@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::error::Error;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -10,17 +11,19 @@ const PACKAGES: [&str; 4] = ["vkiln", "vkiln-llm", "vkiln-ort", "burn-vkiln"];
 /// Those that follow from private fields, and are not promised.
 const UNLISTED: [&str; 5] = ["Freeze", "Unpin", "UnsafeUnpin", "UnwindSafe", "StructuralPartialEq"];
 
-fn listing(package: &str) -> Result<String> {
+/// Has rustdoc describe the whole workspace, so that each dependency is checked with one set of features.
+fn document() -> Result<()> {
     let status = Command::new("cargo")
-        .args(["rustdoc", "--quiet", "--lib", "--all-features", "--target-dir", "target/api"])
-        .args(["--package", package, "--", "-Z", "unstable-options", "--output-format", "json"])
-        // Lets a stable rustdoc write JSON. Another value for each package would rebuild the dependencies.
-        .env("RUSTC_BOOTSTRAP", PACKAGES.join(",").replace('-', "_"))
+        .args(["doc", "--quiet", "--workspace", "--all-features", "--lib", "--no-deps"])
+        .env("RUSTDOC", concat!(env!("CARGO_MANIFEST_DIR"), "/rustdoc"))
+        .env("RUSTDOCFLAGS", "-Z unstable-options --output-format json")
         .status()?;
-    if !status.success() {
-        return Err(format!("rustdoc failed on {package}").into());
-    }
-    let path = format!("target/api/doc/{}.json", package.replace('-', "_"));
+    if status.success() { Ok(()) } else { Err("rustdoc failed".into()) }
+}
+
+fn listing(package: &str) -> Result<String> {
+    let target = PathBuf::from(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
+    let path = target.join(format!("doc/{}.json", package.replace('-', "_")));
     let api = public_api::Builder::from_rustdoc_json(path).omit_blanket_impls(true).build()?;
     let (mut lines, mut of_traits) = (BTreeSet::new(), BTreeSet::new());
     for item in api.items() {
@@ -40,6 +43,7 @@ fn listing(package: &str) -> Result<String> {
 }
 
 fn run(check: bool) -> Result<()> {
+    document()?;
     for package in PACKAGES {
         let (path, new) = (format!("api/{package}.txt"), listing(package)?);
         if !check {
