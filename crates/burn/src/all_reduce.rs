@@ -16,9 +16,17 @@ static OPEN: Mutex<Vec<Arc<AllReduce>>> = Mutex::new(Vec::new());
 /// One device's tensor, and whether it asks for the mean and not the sum.
 type Term = (Result<Tensor>, bool);
 
+/// Only calls with the same group are matched.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Group {
+    pub devices: Vec<DeviceId>,
+    /// Burn's gradient server calls from a thread of its own, and so in no order with a model's calls.
+    pub is_servers: bool,
+}
+
 pub(crate) struct AllReduce {
-    /// In order. A device's rank is its place here.
-    devices: Vec<DeviceId>,
+    /// With its devices sorted. A device's rank is its place among them.
+    group: Group,
     terms: Mutex<Vec<Option<Term>>>,
     /// A copy for each rank, until that takes it. All fail together, so that replicas stay alike.
     results: Mutex<Option<Result<Vec<Option<Tensor>>>>>,
@@ -26,30 +34,29 @@ pub(crate) struct AllReduce {
 }
 
 impl AllReduce {
-    fn new(devices: Vec<DeviceId>) -> Self {
-        let terms = Mutex::new(vec![None; devices.len()]);
-        Self { devices, terms, results: Mutex::default(), finished: Condvar::new() }
+    fn new(group: Group) -> Self {
+        let terms = Mutex::new(vec![None; group.devices.len()]);
+        Self { group, terms, results: Mutex::default(), finished: Condvar::new() }
     }
 
     /// A rank of `device` that has not joined.
     fn vacancy(&self, device: DeviceId) -> Option<usize> {
         let terms = self.terms.lock();
-        self.devices.iter().zip(&*terms).position(|(id, term)| *id == device && term.is_none())
+        self.group
+            .devices
+            .iter()
+            .zip(&*terms)
+            .position(|(id, term)| *id == device && term.is_none())
     }
 
-    /// With the rank of `device`, or `None` if that is not among `devices`.
-    pub fn join(
-        device: DeviceId,
-        mut devices: Vec<DeviceId>,
-        term: Term,
-    ) -> Option<(Arc<Self>, usize)> {
-        devices.sort_by_key(|id| (id.type_id, id.index_id));
+    /// With the rank of `device`, or `None` if that is not in `group`.
+    pub fn join(device: DeviceId, mut group: Group, term: Term) -> Option<(Arc<Self>, usize)> {
+        group.devices.sort_by_key(|id| (id.type_id, id.index_id));
         let mut open = OPEN.lock();
         let place = |one: &Arc<Self>| Some((one.clone(), one.vacancy(device)?));
-        let (joined, rank) = match open.iter().filter(|one| one.devices == devices).find_map(place)
-        {
+        let (joined, rank) = match open.iter().filter(|one| one.group == group).find_map(place) {
             Some(found) => found,
-            None => place(&Arc::new(Self::new(devices))).inspect(|new| open.push(new.0.clone()))?,
+            None => place(&Arc::new(Self::new(group))).inspect(|new| open.push(new.0.clone()))?,
         };
         joined.terms.lock()[rank] = Some(term);
         if joined.terms.lock().iter().all(Option::is_some) {
@@ -67,7 +74,7 @@ impl AllReduce {
         self.finished.wait_while_for(&mut results, |results| results.is_none(), timeout);
         let results = results.get_or_insert_with(|| {
             self.finished.notify_all();
-            let (count, seconds) = (self.devices.len(), timeout.as_secs());
+            let (count, seconds) = (self.group.devices.len(), timeout.as_secs());
             Err(Error::other(format!(
                 "all_reduce: not all of the {count} devices have joined after {seconds} s; each has to make the same calls"
             )))
@@ -109,7 +116,8 @@ mod tests {
         let devices = Vec::from([0, 1].map(|index_id| DeviceId { type_id: u16::MAX, index_id }));
         let join = |rank: usize| {
             let term = (Err(Error::Abandoned), false);
-            AllReduce::join(devices[rank], devices.clone(), term).unwrap()
+            let group = Group { devices: devices.clone(), is_servers: false };
+            AllReduce::join(devices[rank], group, term).unwrap()
         };
         for rank in 0..2 {
             let (all, rank) = join(rank);

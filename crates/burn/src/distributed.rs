@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Barrier};
 
 use burn_backend::distributed::{
-    self, CollectiveTensor, DistributedBackend, DistributedConfig, ReduceOperation,
+    self, CollectiveTensor, DistributedBackend, DistributedConfig, DistributedParams,
+    ReduceOperation, TensorRef,
 };
 use burn_backend::{DeviceId, Element};
 use parking_lot::Mutex;
@@ -29,6 +30,16 @@ impl<F: Element, I: Element> DistributedBackend for Vkiln<F, I> {
         let mut ends = PASS_ENDS.lock();
         ends.remove(&TypeId::of::<Self>());
         distributed::close_distributed_sync_server::<Self>();
+    }
+
+    #[expect(unsafe_code)]
+    fn submit_gradient_sync(gradient: TensorRef<Self>, parameter: DistributedParams) {
+        let Some(client) = distributed::get_distributed_sync_client::<Self>() else { return };
+        // SAFETY: Burn's backward pass lends the gradient until it ends, for the server to replace it
+        // through this pointer. The server does not have it yet.
+        let place = unsafe { &mut *gradient.0 };
+        *place = place.clone().submitted();
+        client.submit_gradient_sync(gradient, parameter);
     }
 
     fn submit_sync_collective(device: &VkilnDevice) {

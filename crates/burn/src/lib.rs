@@ -14,7 +14,7 @@
 //! Element-wise operations are put off until something needs their result, and then run fused.
 //! An operation that fails does not panic. Its error comes from `try_into_data` on whatever is computed
 //! from its result, and from the thread's next `sync`.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[cfg(any(test, feature = "distributed"))]
 mod all_reduce;

@@ -50,6 +50,9 @@ enum State {
     Sum(VkilnTensor, reduce::AxisList),
     /// The floats of packed weights, which a matmul does without.
     Dequantized(Box<VkilnQuantized>),
+    /// A gradient on its way to an all-reduce by Burn's server.
+    #[cfg(feature = "distributed")]
+    Submitted(Result<Tensor>),
     /// The result of an all-reduce for this rank.
     #[cfg(feature = "distributed")]
     Reduced(Arc<crate::all_reduce::AllReduce>, usize),
@@ -136,6 +139,8 @@ impl VkilnTensor {
             State::Step(step) => step.evaluate(&node.shape),
             State::Sum(terms, axes) => reduce::sum(&terms.tensor()?, &axes),
             State::Dequantized(source) => source.floats(node.dtype).tensor(),
+            #[cfg(feature = "distributed")]
+            State::Submitted(value) => value,
             #[cfg(feature = "distributed")]
             State::Reduced(all, rank) => all.take(rank, collective::TIMEOUT),
         };

@@ -11,7 +11,7 @@ use burn_vkiln::{Vkiln, VkilnDevice, from_vkiln, vkiln};
 
 use crate::model::{B, devices};
 
-fn reduced<C: DistributedBackend<Device = VkilnDevice>, const D: usize>(
+pub fn reduced<C: DistributedBackend<Device = VkilnDevice>, const D: usize>(
     x: Tensor<C, D>,
     operation: ReduceOperation,
     devices: &[VkilnDevice],

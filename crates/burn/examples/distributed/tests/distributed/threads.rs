@@ -10,6 +10,7 @@ use burn_vkiln::VkilnDevice;
 use burn_vkiln::nn::FusedAdamW;
 use burn_vkiln::vkiln::ContextConfig;
 
+use crate::all_reduce::reduced;
 use crate::model::*;
 
 /// What `work` gives for each rank, which has to be the same bits on all.
@@ -90,4 +91,23 @@ fn a_replica_that_is_ahead_does_not_hang() {
         (0..8).map(pass).reduce(|_, latest| latest).unwrap().into_data().iter().collect()
     });
     assert_eq!(found, [0.5; 5]);
+}
+
+/// The server reduces `w`'s gradient while the replicas, at their own pace, reduce that of `y`.
+#[test]
+fn a_models_own_all_reduce_is_not_matched_with_the_servers() {
+    let devices = devices::<2>();
+    let found = replicated(&devices, |rank, _| {
+        let pass = |_| {
+            let [u, w] = [(1, rank as f32 + 1.0), (2, 10.0)].map(|(id, value)| {
+                let tensor = Tensor::<B, 1>::full([1], value, &devices[rank]);
+                tensor.require_grad().set_distributed(id.into())
+            });
+            let y = reduced(u.clone() * 1.0, ReduceOperation::Mean, &devices);
+            let all = ((0..3 + rank * 200).fold(y, |y, _| y + 0.0) * w.clone()).backward();
+            [u, w].map(|x| x.grad(&all).unwrap().into_scalar())
+        };
+        (0..50).flat_map(pass).collect()
+    });
+    assert_eq!(found, [10.0, 1.5].repeat(50));
 }
