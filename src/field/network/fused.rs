@@ -26,11 +26,11 @@ const RESIDENT: usize = 4;
 
 /// How a workgroup's tile of rows is divided.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Tile {
+pub(in crate::field) struct Tile {
     /// The fragments along the batch that one subgroup computes.
-    fragments_n: usize,
+    pub fragments_n: usize,
     /// The subgroups of a workgroup.
-    subgroups: usize,
+    pub subgroups: usize,
     /// Whether all layers' activations and deltas stay in shared memory.
     on_chip: bool,
 }
@@ -38,9 +38,9 @@ struct Tile {
 /// A network that this device runs in one kernel.
 #[derive(Clone, Debug)]
 pub(in crate::field) struct Fused {
-    network: Mlp,
-    fragment: MatrixShape,
-    forward: Tile,
+    pub network: Mlp,
+    pub fragment: MatrixShape,
+    pub forward: Tile,
     backward: Tile,
 }
 
@@ -62,7 +62,11 @@ struct Written<'a> {
 }
 
 impl Tile {
-    fn rows(self, fragment: MatrixShape) -> usize {
+    pub fn threads(self, context: &Context) -> u32 {
+        self.subgroups as u32 * context.matrix_lanes()
+    }
+
+    pub fn rows(self, fragment: MatrixShape) -> usize {
         self.fragments_n * self.subgroups * fragment.n as usize
     }
 
@@ -186,7 +190,7 @@ impl Fused {
             _ => 1,
         };
         let (workgroups, threads) =
-            (tiles.div_ceil(tiles_per_workgroup), self.threads(context, tile) as usize);
+            (tiles.div_ceil(tiles_per_workgroup), tile.threads(context) as usize);
         let floats = |shape: &[usize]| Tensor::allocate(NAME, context, shape, DType::F32);
         let matrix = |count| feature_major::allocate(context, [count, rows], DType::F16);
 
@@ -229,8 +233,9 @@ impl Fused {
         to.add(0, &Tensor::concat(&products.collect::<Result<Vec<_>>>()?, 0)?)
     }
 
-    fn threads(&self, context: &Context, tile: Tile) -> u32 {
-        tile.subgroups as u32 * context.matrix_lanes()
+    /// The time of a forward pass, in multiply-adds.
+    pub fn work(&self, rows: usize) -> u64 {
+        rows as u64 * self.network.n_params() as u64 / MATRIX_UNIT_SPEEDUP
     }
 
     fn launch(
@@ -253,8 +258,8 @@ impl Fused {
             }
         };
         let workgroups = rows.div_ceil(tiles_per_workgroup * tile.rows(self.fragment));
-        let work = passes * rows as u64 * network.n_params() as u64 / MATRIX_UNIT_SPEEDUP;
-        let grid = Grid::of_workgroups(NAME, [workgroups, 1, 1], self.threads(context, tile));
+        let work = passes * self.work(rows);
+        let grid = Grid::of_workgroups(NAME, [workgroups, 1, 1], tile.threads(context));
         kernels::NetworkFused {
             inputs: network.inputs as u32,
             width: network.width as u32,
