@@ -2,9 +2,10 @@
 // A fully fused MLP on cooperative matrices: the forward pass and, unless it is FORWARD_ONLY, the
 // loss and the backward pass.
 //
-// One workgroup does `tiles_per_workgroup` tiles of TILE_ROWS rows of the batch, as layers.glsl
-// describes. One invocation holds its part of its subgroup's fragments, and computes whole rows'
-// outputs or losses.
+// One workgroup does `tiles_per_workgroup` tiles of TILE_ROWS rows of the batch. Each subgroup
+// takes FRAGMENTS_N fragments of a tile's rows through every layer by itself, as the matmul weights
+// · [neuron, row], with its activations in shared memory. One invocation holds its part of the
+// subgroup's fragments, and computes whole rows' outputs or losses.
 //
 // A delta is the gradient with respect to a neuron's pre-activation. If all layers' activations and
 // deltas fit in shared memory (ON_CHIP), the workgroup also multiplies them into the weights'
@@ -12,6 +13,7 @@
 // time, and spills the others to `scratch`, from which separate matmuls compute that gradient.
 #include "include/fragments.glsl"
 #include "field/codes.glsl"
+#include "field/activations.glsl"
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint INPUTS = 16;
@@ -46,18 +48,39 @@ layout(push_constant) uniform Arguments {
     float gradient_factor;
 };
 
+#define AccumulatorF16 coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
+
+// 4, as a loop count that only the driver unrolls.
+const uint FOUR = LATE_COUNT(4, FRAGMENTS_N);
 const bool BACKWARD = MODE != FORWARD_ONLY;
+const uint LANES = gl_WorkGroupSize.x / SUBGROUP_COUNT;
+const uint SUBGROUP_ROWS = FRAGMENTS_N * FRAGMENT_N, TILE_ROWS = SUBGROUP_COUNT * SUBGROUP_ROWS;
+// Outputs and the features' gradient are made CHUNK neurons at a time.
+const uint CHUNK = 16, FRAGMENTS_M = WIDTH / FRAGMENT_M, CHUNK_FRAGMENTS_M = CHUNK / FRAGMENT_M;
+const uint FIRST_WEIGHTS = INPUTS * WIDTH, ALL_WEIGHTS = FIRST_WEIGHTS + ((HIDDEN - 1) * WIDTH + OUTPUTS) * WIDTH;
+
+// Shared memory holds f16 as [neuron, row], in vectors of eight rows. Each neuron has one vector of
+// padding against bank conflicts.
+const uint TILE_PITCH = TILE_ROWS / 8 + 1, SUBGROUP_VECTORS = SUBGROUP_ROWS / 8;
 const uint VALUE_NEURONS = ON_CHIP ? INPUTS + HIDDEN * WIDTH : INPUTS > WIDTH ? INPUTS : WIDTH;
 const uint DELTA_NEURONS = !BACKWARD ? 0 : ON_CHIP ? HIDDEN * WIDTH + OUTPUTS : OUTPUTS > WIDTH ? OUTPUTS : WIDTH;
-const uint TILE_NEURONS = VALUE_NEURONS + DELTA_NEURONS;
-#include "field/layers.glsl"
+shared uvec4 tile[(VALUE_NEURONS + DELTA_NEURONS) * TILE_PITCH];
+// A chunk of the last layer's sums, and then of its deltas.
+const uint RESULT_PITCH = TILE_ROWS + 4;
+shared float results[CHUNK * RESULT_PITCH];
 
+Accumulator sums[FRAGMENTS_M * FRAGMENTS_N];
+// The tile's first row, and this subgroup's within the tile.
+uint tile_row, subgroup_row;
 float total_loss = 0.0;
 
 // Where in `tile` a layer's inputs start, and where the deltas of its outputs do, counted in
 // neurons.
 uint first_value(uint layer) { return ON_CHIP && layer > 0 ? INPUTS + (layer - 1) * WIDTH : 0; }
 uint first_delta(uint layer) { return VALUE_NEURONS + (ON_CHIP ? layer * WIDTH : 0); }
+uint first_weight(uint layer) { return layer == 0 ? 0 : FIRST_WEIGHTS + (layer - 1) * WIDTH * WIDTH; }
+// The index in `tile` of fragment `n` of the subgroup's rows, for one neuron.
+uint tile_index(uint neuron, uint n) { return neuron * TILE_PITCH + (subgroup_row + n * FRAGMENT_N) / 8; }
 
 float prediction(uint row, uint column) {
     return activate(OUTPUT_ACTIVATION, results[column * RESULT_PITCH + row - tile_row]).x;
@@ -98,8 +121,30 @@ void spill(uint neuron, uint scratch_neuron, uint count, bool back) {
     }
 }
 
+// `sums` = `fragments_m` fragments of packed weights from `first` · `k_len` neurons of `tile` from
+// `neuron`. It ends with a barrier, so those may be overwritten afterwards.
+#define MULTIPLY(fragments_m, first, k_len, neuron) { \
+    UNROLLED(i, (fragments_m) * FRAGMENTS_N) sums[i] = Accumulator(0.0); \
+    for (uint k = 0; k < (k_len); k += FRAGMENT_K) { \
+        FragmentB b[FRAGMENTS_N]; \
+        UNROLLED(j, FRAGMENTS_N) coopMatLoad(b[j], tile, tile_index((neuron) + k, j), TILE_PITCH, BY_ROW); \
+        UNROLLED(i, fragments_m) { \
+            FragmentA a; \
+            coopMatLoad(a, InQuads(uvec2(weights)).items, \
+                ((first) + (i * (k_len) + k) * FRAGMENT_M) / 8, FRAGMENT_K / 8, BY_ROW); \
+            UNROLLED(j, FRAGMENTS_N) sums[i * FRAGMENTS_N + j] = coopMatMulAdd(a, b[j], sums[i * FRAGMENTS_N + j]); \
+        } \
+    } \
+    subgroupBarrier(); }
+
 void finish_hidden(uint layer) {
-    store_activations(first_value(layer + 1));
+    UNROLLED(i, FRAGMENTS_M * FRAGMENTS_N) {
+        Accumulator values = sums[i];
+        UNROLLED(e, values.length()) values[e] = activate(ACTIVATION, values[e]).x;
+        coopMatStore(AccumulatorF16(values), tile,
+            tile_index(first_value(layer + 1) + i / FRAGMENTS_N * FRAGMENT_M, i % FRAGMENTS_N), TILE_PITCH, BY_ROW);
+    }
+    subgroupBarrier();
     if (BACKWARD && !ON_CHIP) spill(0, layer * WIDTH, WIDTH, false);
 }
 
@@ -107,8 +152,7 @@ void finish_hidden(uint layer) {
 // pre-activations by their deltas.
 void finish_row(uint chunk, uint local_row) {
     uint row = tile_row + local_row, first = (min(row, rows - 1) * OUTPUTS + chunk) / 8;
-    if (!BACKWARD) store_outputs(chunk, local_row);
-    else if (MODE == BACKWARD_FROM_LOSS) {
+    if (MODE == BACKWARD_FROM_LOSS) {
         float row_luminance = luminance(row);
         UNROLLED(c, 4 * FOUR) {
             float delta = 0.0;
@@ -121,13 +165,23 @@ void finish_row(uint chunk, uint local_row) {
             results[c * RESULT_PITCH + local_row] = delta;
         }
     } else UNROLLED(vector, FOUR / 2) {
-        uvec4 words = InQuads(uvec2(targets)).items[first + vector];
-        UNROLLED(e, 2 * FOUR) {
-            uint at = (8 * vector + e) * RESULT_PITCH + local_row;
-            float delta = unpackHalf2x16(words[e / 2])[e % 2] * activate(OUTPUT_ACTIVATION, results[at]).y;
-            results[at] = row < rows ? delta : 0.0;
+        uvec4 words = BACKWARD ? InQuads(uvec2(targets)).items[first + vector] : uvec4(0);
+        UNROLLED(w, FOUR) {
+            vec2 pair = unpackHalf2x16(words[w]);
+            UNROLLED(e, FOUR / 2) {
+                uint at = (8 * vector + 2 * w + e) * RESULT_PITCH + local_row;
+                vec3 f = activate(OUTPUT_ACTIVATION, results[at]);
+                if (BACKWARD) results[at] = row < rows ? pair[e] * f.y : 0.0;
+                pair[e] = f.x;
+            }
+            words[w] = narrow_pair(TYPE_F16, floatBitsToUint(pair));
         }
+        if (!BACKWARD && row < rows) Quads(uvec2(target)).items[first + vector] = words;
     }
+}
+
+uint result_index(uint i) {
+    return i / FRAGMENTS_N * FRAGMENT_M * RESULT_PITCH + subgroup_row + i % FRAGMENTS_N * FRAGMENT_N;
 }
 
 void forward() {
@@ -138,7 +192,9 @@ void forward() {
         MULTIPLY(FRAGMENTS_M, first_weight(layer + 1), WIDTH, first_value(layer + 1))
     }
     for (uint chunk = 0; chunk < OUTPUTS; chunk += CHUNK) {
-        multiply_last(chunk, first_value(HIDDEN));
+        MULTIPLY(CHUNK_FRAGMENTS_M, first_weight(HIDDEN) + chunk * WIDTH, WIDTH, first_value(HIDDEN))
+        UNROLLED(i, CHUNK_FRAGMENTS_M * FRAGMENTS_N) coopMatStore(sums[i], results, result_index(i), RESULT_PITCH, BY_ROW);
+        subgroupBarrier();
         for (uint row = gl_SubgroupInvocationID; row < SUBGROUP_ROWS; row += LANES) finish_row(chunk, subgroup_row + row);
         subgroupBarrier();
         if (BACKWARD) UNROLLED(i, CHUNK_FRAGMENTS_M * FRAGMENTS_N) {

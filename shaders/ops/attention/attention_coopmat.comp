@@ -29,9 +29,6 @@ layout(constant_id = 12) const bool KEY_PADDING_MASK = false;
 // Whether the queries stay in shared memory, for want of registers. Q_FRAGMENTS is then 1, no tile is
 // prefetched, and loops stay rolled where a compiler would otherwise load all their operands first.
 layout(constant_id = 13) const bool Q_IN_SHARED = false;
-// The tiles that shared memory holds. With two, the next is written while others still read this one,
-// so a tile takes one barrier and not two.
-layout(constant_id = 14) const uint STAGES = 1;
 
 // The host picks a shape whose FRAGMENT_K is the same.
 #define SIDE FRAGMENT_N
@@ -44,21 +41,18 @@ const uint KEY_FRAGMENTS = TILE_KEYS / SIDE;
 // In vectors of eight elements. An odd pitch avoids bank conflicts.
 const uint K_VECTORS = QK_STEPS * SIDE / 8, V_VECTORS = V_STEPS * SIDE / 8;
 const uint K_PITCH = K_VECTORS + 1, V_PITCH = V_VECTORS + 1;
-const uint V_START = TILE_KEYS * K_PITCH, STAGE_SIZE = V_START + TILE_KEYS * V_PITCH;
-const uint TILES_END = STAGES * STAGE_SIZE;
+const uint V_START = TILE_KEYS * K_PITCH, TILES_END = V_START + TILE_KEYS * V_PITCH;
 // What one invocation loads of a tile.
 const uint K_LOADS = (TILE_KEYS * K_VECTORS + THREADS - 1) / THREADS;
 const uint V_LOADS = (TILE_KEYS * V_VECTORS + THREADS - 1) / THREADS;
 const uint BIAS_LOADS = (TILE_KEYS + THREADS - 1) / THREADS;
 const uint FRAGMENT_SIZE = FRAGMENT_M * SIDE, Q_SIZE = SUBGROUP_COUNT * FRAGMENT_M * K_PITCH;
 
-// For each stage a tile of K and one of V. At the start the queries pass through it, unless they stay behind those.
+// A tile of K and one of V. At the start the queries pass through it, unless they stay behind those.
 const uint Q_START = Q_IN_SHARED ? TILES_END : 0;
 shared uvec4 tiles[TILES_END > Q_START + Q_SIZE ? TILES_END : Q_START + Q_SIZE];
 // With KEY_PADDING_MASK, what the mask adds to the scores of each key of the tile.
-shared float key_bias[KEY_PADDING_MASK ? STAGES * TILE_KEYS : 1];
-// The stage of the current tile.
-uint stage = 0;
+shared float key_bias[KEY_PADDING_MASK ? TILE_KEYS : 1];
 
 FragmentA from_q[Q_FRAGMENTS * QK_STEPS];
 Accumulator accumulators[Q_FRAGMENTS * V_STEPS], scores[Q_FRAGMENTS * KEY_FRAGMENTS];
@@ -105,23 +99,23 @@ void stage_tile(Job job, uint first_key) {
     if (Q_IN_SHARED) [[dont_unroll]] for (uint i = 0; i < max(K_LOADS, V_LOADS); i++) {
         uvec2 in_k = load_position(i, K_VECTORS), in_v = load_position(i, V_VECTORS);
         uvec4 of_key = load_key(job, first_key, in_k), of_value = load_value(job, first_key, in_v);
-        if (in_k.x < TILE_KEYS) tiles[stage * STAGE_SIZE + in_k.x * K_PITCH + in_k.y] = of_key;
-        if (in_v.x < TILE_KEYS) tiles[stage * STAGE_SIZE + V_START + in_v.x * V_PITCH + in_v.y] = of_value;
+        if (in_k.x < TILE_KEYS) tiles[in_k.x * K_PITCH + in_k.y] = of_key;
+        if (in_v.x < TILE_KEYS) tiles[V_START + in_v.x * V_PITCH + in_v.y] = of_value;
     } else {
         UNROLLED(i, K_LOADS) {
             uvec2 at = load_position(i, K_VECTORS);
-            if (TILE_KEYS * K_VECTORS % THREADS == 0 || at.x < TILE_KEYS) tiles[stage * STAGE_SIZE + at.x * K_PITCH + at.y] = next_k[i];
+            if (TILE_KEYS * K_VECTORS % THREADS == 0 || at.x < TILE_KEYS) tiles[at.x * K_PITCH + at.y] = next_k[i];
         }
         UNROLLED(i, V_LOADS) {
             uvec2 at = load_position(i, V_VECTORS);
             if (TILE_KEYS * V_VECTORS % THREADS == 0 || at.x < TILE_KEYS) {
-                tiles[stage * STAGE_SIZE + V_START + at.x * V_PITCH + at.y] = next_v[i];
+                tiles[V_START + at.x * V_PITCH + at.y] = next_v[i];
             }
         }
     }
     if (KEY_PADDING_MASK) UNROLLED(i, BIAS_LOADS) {
         uint key = gl_LocalInvocationID.x + i * THREADS;
-        if (key < TILE_KEYS) key_bias[stage * TILE_KEYS + key] = next_bias[i];
+        if (key < TILE_KEYS) key_bias[key] = next_bias[i];
     }
 }
 
@@ -157,7 +151,7 @@ void load_queries(Job job) {
 // The `d`-th fragment of Kᵀ for the tile's `j`-th fragment of keys.
 FragmentB staged_keys(uint j, uint d) {
     FragmentB fragment;
-    coopMatLoad(fragment, tiles, stage * STAGE_SIZE + j * SIDE * K_PITCH + d * SIDE / 8, K_PITCH, BY_COLUMN);
+    coopMatLoad(fragment, tiles, j * SIDE * K_PITCH + d * SIDE / 8, K_PITCH, BY_COLUMN);
     return fragment;
 }
 
@@ -180,7 +174,7 @@ void score_tile() {
 // The `c`-th fragment of V for the tile's `j`-th fragment of keys.
 FragmentB staged_values(uint j, uint c) {
     FragmentB fragment;
-    coopMatLoad(fragment, tiles, stage * STAGE_SIZE + V_START + j * SIDE * V_PITCH + c * SIDE / 8, V_PITCH, BY_ROW);
+    coopMatLoad(fragment, tiles, V_START + j * SIDE * V_PITCH + c * SIDE / 8, V_PITCH, BY_ROW);
     return fragment;
 }
 
@@ -214,8 +208,7 @@ void visit_tile(Job job, uint first_key, bool is_unmasked) {
     barrier();
     score_tile();
     attend_to_tile(job, first_key, is_unmasked, exp2_scale);
-    if (STAGES == 1) barrier();
-    stage = (stage + 1) % STAGES;
+    barrier();
     stage_tile(job, first_key + TILE_KEYS);
 }
 

@@ -4,8 +4,8 @@
 // The softmax does not need the exact maximum, only one so near that the weights fit f16. So `row_max` is
 // raised only when a score passes it by HEADROOM, and most tiles need no reduction and no rescaling.
 //
-// The including shader first declares its tile's constants, `scores`, `accumulators`, `key_bias`, `stage`,
-// `row_of`, `accumulate_values` and `store_row_statistics`.
+// The including shader first declares its tile's constants, `scores`, `accumulators`, `key_bias`, `row_of`,
+// `accumulate_values` and `store_row_statistics`.
 #include "include/fragments.glsl"
 #include "ops/attention/attention.glsl"
 
@@ -63,7 +63,7 @@ Accumulator with_mask(Job job, Accumulator block, uint first_row, uint first_key
 
 Accumulator with_key_bias(Accumulator block, uint first_key) {
     Accumulator bias;
-    coopMatLoad(bias, key_bias, stage * TILE_KEYS + first_key, 0, BY_ROW);
+    coopMatLoad(bias, key_bias, first_key, 0, BY_ROW);
     EACH(e, bias) block[e] = biased(block[e], bias[e]);
     return block;
 }

@@ -4,8 +4,8 @@
 //
 // No barrier here depends on the scores, so all subgroups meet the same ones.
 //
-// The including shader first declares its tile's constants, `scores`, `accumulators`, `key_bias`, `stage`,
-// `row_of`, `accumulate_values` and `store_row_statistics`.
+// The including shader first declares its tile's constants, `scores`, `accumulators`, `key_bias`, `row_of`,
+// `accumulate_values` and `store_row_statistics`.
 #include "include/fragments.glsl"
 #include "include/element_pairs.glsl"
 #include "ops/attention/attention.glsl"
@@ -58,7 +58,7 @@ void apply_factors(uint i) {
 float with_mask(Job job, uint row, uint first_key, uint key, float score, bool is_unmasked) {
     if (SCALES_FIRST) score *= scale;
     if (is_unmasked) return score;
-    if (KEY_PADDING_MASK) return biased(score, key_bias[stage * TILE_KEYS + key]);
+    if (KEY_PADDING_MASK) return biased(score, key_bias[key]);
     return masked(job, row, first_key + key, score);
 }
 

@@ -4,7 +4,6 @@ use super::levels::Levels;
 use super::{Adjoints, Batch};
 use crate::field::config::{self, HashFunction, Interpolation};
 use crate::field::feature_major::{aligned, optional, pitch};
-use crate::field::network::Fused;
 use crate::field::random::Pcg32;
 use crate::field::sums::Sums;
 use crate::ops::{compiles_slowly, local_size, type_code};
@@ -21,7 +20,7 @@ const COPYING_ROWS: usize = 4096;
 /// limit.
 const MAX_LEVELS_PER_LAUNCH: u32 = 32;
 
-pub(in crate::field) struct GridEncoder {
+pub(super) struct GridEncoder {
     pub settings: config::Grid,
     axes: usize,
     levels: Levels,
@@ -53,7 +52,7 @@ macro_rules! grid_kernel {
 }
 
 impl GridEncoder {
-    pub(super) fn new(
+    pub fn new(
         context: &Context,
         settings: &config::Grid,
         axes: usize,
@@ -93,12 +92,6 @@ impl GridEncoder {
         if self.settings.interpolation == Interpolation::Nearest { 1 } else { 2 }
     }
 
-    /// The time for which each row visits `levels` levels, in multiply-adds.
-    fn work(&self, batch: &Batch, levels: usize) -> u64 {
-        let accesses = batch.rows() as u64 * (levels * self.sides().pow(self.axes as u32)) as u64;
-        accesses * SECTOR * WORK_PER_BYTE
-    }
-
     /// The dispatch grid in which `threads_per_row` invocations share `rows_per_thread` rows. Its y
     /// is `height`, and each row visits `levels` levels in all.
     fn grid(
@@ -108,57 +101,22 @@ impl GridEncoder {
         [threads_per_row, rows_per_thread, height, levels]: [usize; 4],
     ) -> Grid {
         let (rows, threads) = (batch.rows(), local_size(batch.context()));
+        let accesses = rows as u64 * (levels * self.sides().pow(self.axes as u32)) as u64;
         let workgroups = rows.div_ceil(threads as usize / threads_per_row * rows_per_thread);
         Grid::of_workgroups(name, [workgroups, height, 1], threads)
-            .with_work(self.work(batch, levels))
-    }
-
-    /// Whether two adjacent lanes can share the corners of a cell.
-    pub fn pairs_lanes(&self) -> bool {
-        let context = self.table_of_levels.context();
-        let shuffles = Features::SUBGROUPS
-            | Features::FULL_SUBGROUPS
-            | Features::STORAGE_8
-            | Features::STORAGE_16;
-        self.sides() == 2
-            && context.features().contains(shuffles)
-            && context.limits().subgroup_size > 1
-    }
-
-    /// The outputs of `network` on this encoding, from one kernel. It needs `pairs_lanes`.
-    pub fn infer(&self, batch: &Batch, network: &Fused, packed: &Tensor) -> Result<Tensor> {
-        const NAME: &str = "grid_network";
-        let (context, table, count) =
-            (batch.context(), aligned(&batch.params)?, self.levels.all.len());
-        let (mlp, tile, fragment) = (network.network, network.forward, network.fragment);
-        let outputs = Tensor::allocate(NAME, context, &[batch.rows(), mlp.outputs], DType::F16)?;
-        let workgroups = batch.rows().div_ceil(tile.rows(fragment));
-        let grid = Grid::of_workgroups(NAME, [workgroups, 1, 1], tile.threads(context));
-        let work = self.work(batch, count) + network.work(batch.rows());
-        grid_kernel!(GridNetwork, self, batch, table.dtype(), {
-            level_count: count as u32,
-            width: mlp.width as u32,
-            hidden: mlp.hidden as u32,
-            outputs: mlp.outputs as u32,
-            activation: mlp.activation.code(),
-            output_activation: mlp.output_activation.code(),
-            fragments_n: tile.fragments_n as u32,
-            subgroup_count: tile.subgroups as u32,
-            fragment_m: fragment.m,
-            fragment_n: fragment.n,
-            fragment_k: fragment.k,
-            table: table.input(),
-            weights: packed.input(),
-            target: outputs.output(),
-        })
-        .launch(context, grid.with_work(work))
-        .map(|()| outputs)
+            .with_work(accesses * SECTOR * WORK_PER_BYTE)
     }
 
     pub fn encode(&self, batch: &Batch, target: &Tensor) -> Result<()> {
         let (context, table, count) =
             (batch.context(), aligned(&batch.params)?, self.levels.all.len());
-        let pairs = self.pairs_lanes();
+        let shuffles = Features::SUBGROUPS
+            | Features::FULL_SUBGROUPS
+            | Features::STORAGE_8
+            | Features::STORAGE_16;
+        let pairs = self.sides() == 2
+            && context.features().contains(shuffles)
+            && context.limits().subgroup_size > 1;
         // A cell of four axes has enough corners to keep many loads in flight by itself.
         let rows_per_thread = match self.axes {
             4.. => 1,

@@ -145,14 +145,6 @@ impl Encoder {
         }
     }
 
-    /// The grid, if this is one that can run in a fused network's kernel.
-    pub fn fusable_grid(&self) -> Option<&GridEncoder> {
-        match &self.node {
-            Node::Grid(grid) if grid.pairs_lanes() => Some(grid),
-            _ => None,
-        }
-    }
-
     pub fn hyperparams(&self) -> Value {
         match &self.node {
             Node::Formula(formula) => formula.json(),

@@ -103,19 +103,12 @@ impl ForwardContext {
         )
     }
 
-    /// The outputs. What a backward pass needs is there afterwards only if it `keeps`.
+    /// The outputs. A network that is not fused keeps its layers only if it `keeps`.
     fn run(&mut self, keeps: bool) -> Result<Tensor> {
         if self.rows() == 0 {
             return self.blank_outputs();
         }
-        let module = self.module.clone();
-        if !keeps
-            && let Some((fused, grid)) =
-                module.0.fused.as_ref().zip(module.0.encoder.fusable_grid())
-        {
-            return grid.infer(&self.batch(None)?, fused, &fused.pack(&self.weights()?)?);
-        }
-        let features = self.encode(None)?;
+        let (module, features) = (self.module.clone(), self.encode(None)?);
         match (&module.0.fused, module.mlp()) {
             (Some(fused), _) => {
                 let packed = fused.pack(&self.weights()?)?;

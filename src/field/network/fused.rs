@@ -26,11 +26,11 @@ const RESIDENT: usize = 4;
 
 /// How a workgroup's tile of rows is divided.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::field) struct Tile {
+struct Tile {
     /// The fragments along the batch that one subgroup computes.
-    pub fragments_n: usize,
+    fragments_n: usize,
     /// The subgroups of a workgroup.
-    pub subgroups: usize,
+    subgroups: usize,
     /// Whether all layers' activations and deltas stay in shared memory.
     on_chip: bool,
 }
@@ -38,9 +38,9 @@ pub(in crate::field) struct Tile {
 /// A network that this device runs in one kernel.
 #[derive(Clone, Debug)]
 pub(in crate::field) struct Fused {
-    pub network: Mlp,
-    pub fragment: MatrixShape,
-    pub forward: Tile,
+    network: Mlp,
+    fragment: MatrixShape,
+    forward: Tile,
     backward: Tile,
 }
 
@@ -62,11 +62,7 @@ struct Written<'a> {
 }
 
 impl Tile {
-    pub fn threads(self, context: &Context) -> u32 {
-        self.subgroups as u32 * context.matrix_lanes()
-    }
-
-    pub fn rows(self, fragment: MatrixShape) -> usize {
+    fn rows(self, fragment: MatrixShape) -> usize {
         self.fragments_n * self.subgroups * fragment.n as usize
     }
 
@@ -190,7 +186,7 @@ impl Fused {
             _ => 1,
         };
         let (workgroups, threads) =
-            (tiles.div_ceil(tiles_per_workgroup), tile.threads(context) as usize);
+            (tiles.div_ceil(tiles_per_workgroup), self.threads(context, tile) as usize);
         let floats = |shape: &[usize]| Tensor::allocate(NAME, context, shape, DType::F32);
         let matrix = |count| feature_major::allocate(context, [count, rows], DType::F16);
 
@@ -233,9 +229,8 @@ impl Fused {
         to.add(0, &Tensor::concat(&products.collect::<Result<Vec<_>>>()?, 0)?)
     }
 
-    /// The time of a forward pass, in multiply-adds.
-    pub fn work(&self, rows: usize) -> u64 {
-        rows as u64 * self.network.n_params() as u64 / MATRIX_UNIT_SPEEDUP
+    fn threads(&self, context: &Context, tile: Tile) -> u32 {
+        tile.subgroups as u32 * context.matrix_lanes()
     }
 
     fn launch(
@@ -258,8 +253,8 @@ impl Fused {
             }
         };
         let workgroups = rows.div_ceil(tiles_per_workgroup * tile.rows(self.fragment));
-        let work = passes * self.work(rows);
-        let grid = Grid::of_workgroups(NAME, [workgroups, 1, 1], tile.threads(context));
+        let work = passes * rows as u64 * network.n_params() as u64 / MATRIX_UNIT_SPEEDUP;
+        let grid = Grid::of_workgroups(NAME, [workgroups, 1, 1], self.threads(context, tile));
         kernels::NetworkFused {
             inputs: network.inputs as u32,
             width: network.width as u32,

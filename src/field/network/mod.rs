@@ -19,11 +19,11 @@ pub(super) const ALIGNMENT: usize = 16;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Mlp {
     pub inputs: usize,
-    pub width: usize,
-    pub hidden: usize,
+    width: usize,
+    hidden: usize,
     pub outputs: usize,
-    pub activation: Activation,
-    pub output_activation: Activation,
+    activation: Activation,
+    output_activation: Activation,
 }
 
 /// One layer's weights, `[outputs, inputs]`.

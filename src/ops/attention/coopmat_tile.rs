@@ -25,8 +25,6 @@ pub(super) struct CoopmatTile {
     pub q_in_shared: bool,
     /// The columns of the values that one dispatch takes.
     pub v_columns: usize,
-    /// The tiles of keys and values in shared memory: 1, or 2 for double buffering.
-    pub stages: u32,
 }
 
 impl CoopmatTile {
@@ -37,7 +35,6 @@ impl CoopmatTile {
             .with("key_fragments", self.key_fragments)
             .with("q_in_shared", self.q_in_shared)
             .with("v_columns", self.v_columns)
-            .with("stages", self.stages)
     }
 
     /// The tiles that suit the device, the default first. Some may come twice.
@@ -52,7 +49,6 @@ impl CoopmatTile {
             key_fragments: 2,
             q_in_shared: false,
             v_columns: v_head_dim,
-            stages: 1,
         };
         let (long, short) =
             (Self { key_fragments: 4, ..usual }, Self { key_fragments: 1, ..usual });
@@ -91,8 +87,7 @@ impl CoopmatTile {
         let default = [best].into_iter().chain(frugal).find(suits);
         let others = [usual, long, Self { subgroups: 2 * long.subgroups, ..long }]
             .into_iter()
-            .chain([usual, long].map(doubled).into_iter().filter(move |_| head_dims <= 128))
-            .flat_map(|tile| [tile, Self { stages: 2, ..tile }]);
+            .chain([usual, long].map(doubled).into_iter().filter(move |_| head_dims <= 128));
         default.into_iter().chain(others.filter(suits))
     }
 
@@ -102,9 +97,7 @@ impl CoopmatTile {
         // In bytes, as the shader's `shared` arrays are declared.
         let [k_pitch, v_pitch] =
             head_dims.map(|dim| 2 * (dim as u32).next_multiple_of(fragment.n) + 16);
-        let staged_keys = self.stages * tile_keys;
-        let (tiles, queries) =
-            (staged_keys * (k_pitch + v_pitch), subgroups * fragment.m * k_pitch);
+        let (tiles, queries) = (tile_keys * (k_pitch + v_pitch), subgroups * fragment.m * k_pitch);
         let staged = if self.q_in_shared { tiles + queries } else { tiles.max(queries) };
         let softmax_bytes = if context.features().contains(Features::MATRIX_OPERATIONS) {
             4 * fragment.m * fragment.n * (subgroups + 1)
@@ -115,7 +108,7 @@ impl CoopmatTile {
         };
         SPLIT_STEP.is_multiple_of(tile_keys as usize)
             && allows_matrix_subgroups(context, subgroups)
-            && staged + softmax_bytes + 4 * staged_keys <= context.limits().max_shared_memory
+            && staged + softmax_bytes + 4 * tile_keys <= context.limits().max_shared_memory
     }
 
     /// Whether a row's keys divide among its invocations, and the kernel should not spill.

@@ -241,7 +241,6 @@ impl Kernel {
                     subgroup_count: tile.subgroups,
                     q_fragments: tile.q_fragments,
                     q_in_shared: tile.q_in_shared,
-                    stages: tile.stages,
                     tile_keys: tile.key_fragments * fragment.n,
                     key_padding_mask: sizes.key_padding_mask,
                     scales_first,

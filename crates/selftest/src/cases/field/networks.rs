@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 use vkiln::DType::{self, F16, F32};
-use vkiln::field::Wanted;
 
 use super::grids::grid;
 use super::problem::Problem;
@@ -42,7 +41,6 @@ pub fn behind_grid(precision: DType, network: Value, outputs: usize) -> Problem 
 
 pub fn cases(table: &mut Table) {
     fused(table);
-    fused_with_grids(table);
     activations(table);
     layered(table);
 }
@@ -79,26 +77,6 @@ fn fused(table: &mut Table) {
         // Where a subgroup has 16 invocations, each holds a whole layer's sums.
         case.matrix_registers = width as u32 + 64;
         case.on_matrix_units(FUSED).also_split(name == "128-wide").slow_in_software(slow);
-    }
-}
-
-/// Inference has the grid in the network's kernel.
-fn fused_with_grids(table: &mut Table) {
-    for (name, axes, keys, outputs) in [
-        (
-            "1-feature",
-            2,
-            json!({"n_features_per_level": 1, "n_levels": 17, "per_level_scale": 1.1}),
-            3,
-        ),
-        ("4-features", 4, json!({"n_features_per_level": 4, "interpolation": "Smoothstep"}), 3),
-        ("8-features", 2, json!({"n_features_per_level": 8, "n_levels": 3, "hash": "Rng"}), 19),
-    ] {
-        let network = network(16, 1, "Tanh", "None");
-        let config = json!({"encoding": grid(keys), "network": network, "n_output_dims": outputs});
-        let problem = Problem::new(F16, axes, config).wanting(Wanted::empty(), Wanted::empty());
-        let case = problem.rows(139).add(table, format!("fused-grids/{name}"));
-        case.on_matrix_units("grid_network");
     }
 }
 
