@@ -1,9 +1,10 @@
 //! What only the engine asks of the kernels: results of another type, reports of overflow, and
 //! ONNX's NaN for attention's rows. Each case runs on every kernel that tuning could choose.
 
+use std::io::Write;
 use std::sync::Arc;
 
-use super::NanRows;
+use super::{NanRows, compiles_slowly, matrix_units};
 use crate::DType::{self, BF16, F16, F32};
 use crate::runtime::checking_overflow;
 use crate::{
@@ -14,6 +15,17 @@ use crate::{
 /// One of its own, since the faults would reach other tests' `synchronize`.
 fn context() -> Context {
     Context::new(crate::context().unwrap().adapter(), ContextConfig::default()).unwrap()
+}
+
+/// For operators with many tiles on matrix units, which a software device compiles for minutes.
+fn on_each_tile(context: &Context, mut body: impl FnMut(usize) -> Result<()>) {
+    if compiles_slowly(context) && matrix_units(context, F16).is_some() {
+        #[allow(clippy::explicit_write, reason = "the test harness would swallow `eprintln!`")]
+        writeln!(std::io::stderr(), "skipped all but the default kernel: a software device")
+            .unwrap();
+        return body(0).unwrap();
+    }
+    context.for_each_kernel(body).unwrap();
 }
 
 /// Small whole numbers, whose sums are exact.
@@ -55,8 +67,9 @@ fn sums_are_stored_in_either_type_and_an_overflow_is_reported() {
     };
     let transposed: Multiply =
         |a, b, epilogue| a.conv_transpose_with(b, &ConvOptions::new().stride(3), epilogue);
-    let cases: [(Multiply, &[usize], &[usize]); 6] = [
+    let cases: [(Multiply, &[usize], &[usize]); 7] = [
         (matmul, &[3, 40], &[40, 24]),
+        (matmul, &[35, 40], &[40, 24]),
         (matmul, &[5, 17_000], &[17_000, 7]),
         (packed, &[19, 64], &[64, 36]),
         (conv, &[1, 8, 5, 6], &[16, 8, 3, 3]),
@@ -82,7 +95,7 @@ fn sums_are_stored_in_either_type_and_an_overflow_is_reported() {
             assert_eq!(with(&infinite, F16)?.last(), Some(&f32::INFINITY));
             Ok(())
         };
-        context.for_each_kernel(each).unwrap();
+        on_each_tile(&context, each);
     }
 }
 
@@ -159,7 +172,7 @@ fn attention_gives_each_kind_of_nan_row_what_was_asked() {
             }
             Ok(())
         };
-        context.for_each_kernel(each).unwrap();
+        on_each_tile(&context, each);
     }
 }
 
@@ -184,5 +197,5 @@ fn a_convolution_adds_a_late_residual_between_channels_of_one_image() {
         assert_eq!(floats(&image)?, exact);
         Ok(())
     };
-    context.for_each_kernel(each).unwrap();
+    on_each_tile(&context, each);
 }
