@@ -1,12 +1,13 @@
 //! What only the engine asks of the kernels: results of another type, reports of overflow, and
-//! ONNX's NaN for attention's rows. Each case runs on every kernel that tuning could choose.
+//! ONNX's NaN for attention's rows. Each case runs on every kernel that tuning could choose, except
+//! where `on_each_tile` says otherwise.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use super::{NanRows, compiles_slowly, matrix_units};
 use crate::DType::{self, BF16, F16, F32};
 use crate::runtime::checking_overflow;
+use crate::tests::skip;
 use crate::{
     AttentionOptions, Context, ContextConfig, ConvOptions, Epilogue, Error, NormOptions,
     PackedWeights, Result, Tensor,
@@ -17,12 +18,10 @@ fn context() -> Context {
     Context::new(crate::context().unwrap().adapter(), ContextConfig::default()).unwrap()
 }
 
-/// For operators with many tiles on matrix units, which a software device compiles for minutes.
+/// Runs `body` on every kernel, but only on the default if a software device has matrix units.
 fn on_each_tile(context: &Context, mut body: impl FnMut(usize) -> Result<()>) {
     if compiles_slowly(context) && matrix_units(context, F16).is_some() {
-        #[allow(clippy::explicit_write, reason = "the test harness would swallow `eprintln!`")]
-        writeln!(std::io::stderr(), "skipped all but the default kernel: a software device")
-            .unwrap();
+        skip("all kernels but the default, which a software device compiles for minutes");
         return body(0).unwrap();
     }
     context.for_each_kernel(body).unwrap();
