@@ -1,4 +1,4 @@
-// The method and the arguments of attention in training: flash attention's backward pass, and a forward pass with dropout.
+// What the kernels for training share: flash attention's backward pass, and a forward pass with dropout.
 //
 // With S = scale · Q·Kᵀ + mask, P = softmax(S), dropout's factors D and the result O = (P ∘ D)·V:
 //     dV = (P ∘ D)ᵀ·dO,  dS = P ∘ (D ∘ dO·Vᵀ − rowsum(dO ∘ O)),  dQ = scale · dS·K,  dK = scale · dSᵀ·Q.

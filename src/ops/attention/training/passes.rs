@@ -1,18 +1,23 @@
-//! Launches the passes of the kernel for training.
+//! Chooses between the two kernels for training, and launches their passes.
 
 use super::super::problem::{Problem, Sizes, starts_aligned, strides};
 use super::super::{AttentionOptions, NAME};
-use crate::ops::type_code;
+use crate::ops::gemm::{MATRIX_UNIT_SPEEDUP, matrix_units};
+use crate::ops::{allows_matrix_subgroups, type_code};
 use crate::runtime::kernels::{self, codes};
 use crate::runtime::{Arg, Grid};
 use crate::tensor::{DType, Tensor};
+use crate::vk::MatrixShape;
 use crate::{Error, Result};
 
 /// As in the shaders.
 const TILE_TOKENS: usize = 64;
 const SLICE_COLUMNS: usize = 64;
-const THREADS: u32 = 128;
-const BLOCK_TOKENS: usize = 32;
+const TILED_THREADS: u32 = 128;
+const TILED_BLOCK_TOKENS: usize = 32;
+const SUBGROUP_COUNT: u32 = 4;
+/// With more, a subgroup's operands and sums do not fit its registers.
+const MAX_COOPMAT_HEAD_DIM: usize = 128;
 /// The other side's tokens times their columns in one dispatch, which keeps an invocation within lavapipe's
 /// 65,535 loop rounds.
 const ELEMENTS_AT_ONCE: usize = 1 << 17;
@@ -68,8 +73,12 @@ impl<'a> Training<'a> {
         let queries = self.allocate([q_len, head_dim], kv_len, false)?;
         let keys = self.allocate([kv_len, head_dim], q_len, is_summed)?;
         let values = self.allocate([kv_len, v_head_dim], q_len, is_summed)?;
-        // Both sums beside both products spill on Intel's GPUs.
-        let is_crowded = self.problem.context().description().rolled_k;
+        // Both sums beside both products spill on Intel's GPUs, and with long heads on AMD's matrix units.
+        let is_crowded = if self.fragment().is_some() {
+            head_dim > SLICE_COLUMNS
+        } else {
+            self.problem.context().description().rolled_k
+        };
         if is_crowded {
             self.pass(codes::TRAINING_KEYS, reads, [Some(&keys), None])?;
         }
@@ -108,10 +117,32 @@ impl<'a> Training<'a> {
         }
     }
 
+    /// The fragments, if the kernel on matrix units takes the problem.
+    fn fragment(&self) -> Option<MatrixShape> {
+        let (Sizes { dtype, head_dim, v_head_dim, .. }, context) =
+            (self.problem.sizes, self.problem.context());
+        let shape = matrix_units(context, dtype)?.0;
+        let side = shape.m as usize;
+        // The tiles, each subgroup's two products and its terms, and the statistics.
+        let sums = if head_dim > SLICE_COLUMNS { 1 } else { 2 };
+        let shared_bytes = 2 * TILE_TOKENS * (2 * head_dim + 16)
+            + SUBGROUP_COUNT as usize * side * (8 * side + sums * (2 * side + 16))
+            + 16 * TILE_TOKENS;
+        let fits = [shape.n, shape.k] == [shape.m; 2]
+            && [8, 16].contains(&side)
+            && side * side / 8 <= context.matrix_lanes() as usize
+            && head_dim == v_head_dim
+            && head_dim.is_multiple_of(side)
+            && head_dim <= MAX_COOPMAT_HEAD_DIM
+            && shared_bytes <= context.limits().max_shared_memory as usize
+            && allows_matrix_subgroups(context, SUBGROUP_COUNT);
+        fits.then_some(shape)
+    }
+
     fn pass(&self, pass: u32, reads: Reads, targets: [Option<&Tensor>; 2]) -> Result<()> {
         let (Problem { qkv: [q, k, v], mask, sizes, .. }, context) =
             (self.problem, self.problem.context());
-        let v = reads.result.unwrap_or(v);
+        let (v, fragment) = (reads.result.unwrap_or(v), self.fragment());
         let operands = [Some(q), Some(k), Some(v), reads.gradient, mask.as_ref()];
         let table = operands.map(|operand| operand.map_or([0; 4], strides));
         let aligned = operands[..4]
@@ -123,9 +154,11 @@ impl<'a> Training<'a> {
         } else {
             (sizes.q_len, sizes.kv_len)
         };
+        let block_tokens =
+            fragment.map_or(TILED_BLOCK_TOKENS, |shape| (SUBGROUP_COUNT * shape.m) as usize);
         let columns = targets.iter().flatten().map(|target| target.shape()[3]).max().unwrap_or(1);
         let workgroups = [
-            own.div_ceil(BLOCK_TOKENS),
+            own.div_ceil(block_tokens),
             sizes.batch * sizes.heads,
             columns.div_ceil(SLICE_COLUMNS),
         ];
@@ -135,58 +168,77 @@ impl<'a> Training<'a> {
 
         for first in (0..others).step_by(self.tokens_at_once()) {
             let end = others.min(first + self.tokens_at_once());
-            let factors = [BLOCK_TOKENS, end - first, 2 * (sizes.head_dim + sizes.v_head_dim)];
+            let factors = [block_tokens, end - first, 2 * (sizes.head_dim + sizes.v_head_dim)];
             let work = factors
                 .iter()
                 .chain(&workgroups)
                 .fold(1u64, |work, &factor| work.saturating_mul(factor as u64));
-            kernels::AttentionTrainingTiled {
-                pass,
-                head_dim: sizes.head_dim as u32,
-                v_head_dim: sizes.v_head_dim as u32,
-                gqa_group: sizes.gqa_group as u32,
-                mask_kind: sizes.mask,
-                mask_type: type_code(mask.as_ref().map_or(DType::F32, Tensor::dtype)),
-                causal: sizes.causal,
-                drops: key.is_some() && pass != codes::TRAINING_STATISTICS,
-                output_type: type_code(output.map_or(DType::F32, Tensor::dtype)),
-                continues: first > 0,
-                first_sum: targets[0].is_none().into(),
-                sums: if pass == codes::TRAINING_STATISTICS {
-                    0
-                } else {
-                    targets.iter().flatten().count() as u32
-                },
-                has_gradient: reads.gradient.is_some(),
-                q: q.input(),
-                k: k.input(),
-                v: v.input(),
-                gradient: reads.gradient.map_or(Arg::Unused, Tensor::input),
-                mask: mask.as_ref().map_or(Arg::Unused, Tensor::input),
-                statistics: reads.statistics.map_or(Arg::Unused, Tensor::input),
-                key: key.map_or(Arg::Unused, Tensor::input),
-                strides: Arg::Block(bytemuck::cast_slice(&table)),
-                first: targets[0].map_or(Arg::Unused, Tensor::output),
-                second: targets[1].map_or(Arg::Unused, Tensor::output),
-                heads: sizes.heads as u32,
-                q_len: sizes.q_len as u32,
-                kv_len: sizes.kv_len as u32,
-                first_other: first as u32,
-                end_other: end as u32,
-                causal_offset: self.problem.causal_offset,
-                scale: self.problem.scale,
-                drop_below: (probability * 2f64.powi(32)) as u32,
-                kept_scale: (1.0 - probability).recip() as f32,
-                tokens_first: self.problem.tokens_first.into(),
-                element_type: type_code(sizes.dtype),
-                aligned,
-                rolled_k: context.description().rolled_k,
+            /// Adds the fields that `ops/attention/training.glsl` gives both kernels.
+            macro_rules! kernel {
+                ($kernel:ident { $($fields:tt)* }) => {
+                    kernels::$kernel {
+                        pass,
+                        head_dim: sizes.head_dim as u32,
+                        v_head_dim: sizes.v_head_dim as u32,
+                        gqa_group: sizes.gqa_group as u32,
+                        mask_kind: sizes.mask,
+                        mask_type: type_code(mask.as_ref().map_or(DType::F32, Tensor::dtype)),
+                        causal: sizes.causal,
+                        drops: key.is_some() && pass != codes::TRAINING_STATISTICS,
+                        output_type: type_code(output.map_or(DType::F32, Tensor::dtype)),
+                        continues: first > 0,
+                        first_sum: targets[0].is_none().into(),
+                        sums: if pass == codes::TRAINING_STATISTICS { 0 } else { targets.iter().flatten().count() as u32 },
+                        has_gradient: reads.gradient.is_some(),
+                        q: q.input(),
+                        k: k.input(),
+                        v: v.input(),
+                        gradient: reads.gradient.map_or(Arg::Unused, Tensor::input),
+                        mask: mask.as_ref().map_or(Arg::Unused, Tensor::input),
+                        statistics: reads.statistics.map_or(Arg::Unused, Tensor::input),
+                        key: key.map_or(Arg::Unused, Tensor::input),
+                        strides: Arg::Block(bytemuck::cast_slice(&table)),
+                        first: targets[0].map_or(Arg::Unused, Tensor::output),
+                        second: targets[1].map_or(Arg::Unused, Tensor::output),
+                        heads: sizes.heads as u32,
+                        q_len: sizes.q_len as u32,
+                        kv_len: sizes.kv_len as u32,
+                        first_other: first as u32,
+                        end_other: end as u32,
+                        causal_offset: self.problem.causal_offset,
+                        scale: self.problem.scale,
+                        drop_below: (probability * 2f64.powi(32)) as u32,
+                        kept_scale: (1.0 - probability).recip() as f32,
+                        tokens_first: self.problem.tokens_first.into(),
+                        $($fields)*
+                    }
+                };
             }
-            .launch(
-                context,
-                Grid::of_workgroups("attention_training_tiled", workgroups, THREADS)
-                    .with_work(work),
-            )?;
+            let grid = |name, threads, work| {
+                Grid::of_workgroups(name, workgroups, threads).with_work(work)
+            };
+            match fragment {
+                Some(MatrixShape { m, n, k: depth, .. }) => {
+                    let threads = SUBGROUP_COUNT * context.matrix_lanes();
+                    let bf16 = sizes.dtype == DType::BF16;
+                    kernel!(AttentionTrainingCoopmat {
+                        bf16,
+                        fragment_m: m,
+                        fragment_n: n,
+                        fragment_k: depth
+                    })
+                    .launch(
+                        context,
+                        grid("attention_training_coopmat", threads, work / MATRIX_UNIT_SPEEDUP),
+                    )?;
+                }
+                None => {
+                    let (element_type, rolled_k) =
+                        (type_code(sizes.dtype), context.description().rolled_k);
+                    kernel!(AttentionTrainingTiled { element_type, aligned, rolled_k })
+                        .launch(context, grid("attention_training_tiled", TILED_THREADS, work))?;
+                }
+            }
         }
         Ok(())
     }

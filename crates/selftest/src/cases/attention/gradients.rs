@@ -158,6 +158,9 @@ fn of_type(table: &mut Table, dtype: DType) {
         let case = add(table, format!("{dtype}-{name}"), qkv, mask, options, dropout)
             .slow_in_software(is_slow);
         case.also_split(dtype == F32 && name == "causal/67x131");
+        if dtype == F16 {
+            case.on_matrix_units("attention_training_coopmat");
+        }
     };
     for tokens @ [queries, keys] in [[64, 64], [67, 131], [150, 33], [1, 70]] {
         case(&format!("plain/{queries}x{keys}"), of([2, 2], tokens), None, PLAIN, 0.0);
