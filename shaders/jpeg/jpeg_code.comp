@@ -1,13 +1,12 @@
 #version 460
 // Colour conversion, subsampling, DCT, quantisation and Huffman coding, fused so that nothing in
-// between goes to global memory. One workgroup codes one segment, and one invocation one 8 × 8
-// block of it. With COUNTS, the kernel instead adds the symbols' frequencies to the tables, for
-// optimised Huffman codes.
+// between goes to global memory. One workgroup converts one segment's pixels, and then one
+// invocation transforms and codes one 8 × 8 block of it. With COUNTS, the kernel instead adds the
+// symbols' frequencies to the tables, for optimised Huffman codes.
 //
 // A workgroup's first MCU is the last of the segment before, and serves only to predict the DC.
 #include "jpeg/common.glsl"
 #include "jpeg/prefix.glsl"
-#include "jpeg/samples.glsl"
 #include "jpeg/dct.glsl"
 
 // The sampling factors: the luma blocks of a colour picture's MCU, horizontally and vertically.
@@ -27,34 +26,37 @@ layout(push_constant) uniform Arguments {
 };
 
 const uint BLOCKS = JPEG_SEGMENT_BLOCKS, WINDOW = 4 * JPEG_SYMBOLS;
+const uint COLOUR_MCUS = BLOCKS / (H_SAMPLING * V_SAMPLING + 2);
 // 4, as a loop count that only the driver unrolls.
 const uint FOUR = LATE_COUNT(4, V_SAMPLING);
 const uint MEASURE = 0, EMIT = 1, COUNT = 2;
 const uint END_OF_BLOCK = 0, SIXTEEN_ZEROS = 15;
 
-// [pair][invocation] of 16-bit numbers: the rows' transforms, and then the coefficients in the scan's order.
-shared uint pairs[32 * BLOCKS];
+// [word][invocation]: a block's 8-bit samples by row, and then its 16-bit coefficients in the scan's order.
+shared uint blocks[32 * BLOCKS];
 // The DC coefficients, in the blocks' scan order.
 shared int dcs[BLOCKS];
 // A sliding window over the segment's bits, or with COUNTS the histogram of symbols.
 shared uint window[WINDOW];
 
+#include "jpeg/samples.glsl"
+
 uint pair_of(int low, int high) { return bitfieldInsert(uint(low), uint(high), 16, 16); }
 int half_of(uint pair, uint which) { return bitfieldExtract(int(pair), int(16 * which), 16); }
 
 // Returns a bit for each coefficient that is not 0.
-uvec2 quantise_block(Picture picture, uint component, uvec2 span, uvec2 corner) {
+uvec2 quantise_block(uint samples[16], uint component) {
     uint id = gl_LocalInvocationID.x;
-    [[dont_unroll]] for (uint row = 0; row < 8; row++) {
+    int rows[64], scan[64];
+    UNROLLED(row, 2 * FOUR) {
         int values[8];
-        load_samples(picture, component, span, corner + uvec2(0, row), values);
+        UNROLLED(column, 8) values[column] = byte_of(samples[2 * row + column / 4], column);
         transform(values, true);
-        UNROLLED(i, 4) pairs[(4 * row + i) * BLOCKS + id] = pair_of(values[2 * i], values[2 * i + 1]);
+        UNROLLED(column, 8) rows[8 * row + column] = values[column];
     }
-    int scan[64];
     UNROLLED(column, 2 * FOUR) {
         int values[8];
-        UNROLLED(row, 8) values[row] = half_of(pairs[(4 * row + column / 2) * BLOCKS + id], column % 2);
+        UNROLLED(row, 8) values[row] = rows[8 * row + column];
         transform(values, false);
         // The level shift: subtracting 128 from every sample changes only the DC.
         if (column == 0) values[0] -= 64 * 128;
@@ -64,7 +66,7 @@ uvec2 quantise_block(Picture picture, uint component, uvec2 span, uvec2 corner) 
         }
     }
     uvec2 nonzero = uvec2(0);
-    UNROLLED(i, 8 * FOUR) pairs[i * BLOCKS + id] = pair_of(scan[2 * i], scan[2 * i + 1]);
+    UNROLLED(i, 8 * FOUR) blocks[i * BLOCKS + id] = pair_of(scan[2 * i], scan[2 * i + 1]);
     UNROLLED(i, 16 * FOUR) nonzero[i / 32] |= scan[i] != 0 ? 1u << i % 32 : 0;
     return nonzero;
 }
@@ -107,7 +109,7 @@ void code_block(uint mode, int dc_difference, uvec2 nonzero) {
         flags &= flags - 1;
         nonzero = is_low ? uvec2(flags, nonzero.y) : uvec2(0, flags);
         [[dont_unroll]] for (; run > 15; run -= 16) put(mode, dc_table + 1, SIXTEEN_ZEROS, 0);
-        put(mode, dc_table + 1, run, half_of(pairs[index / 2 * BLOCKS + gl_LocalInvocationID.x], index % 2));
+        put(mode, dc_table + 1, run, half_of(blocks[index / 2 * BLOCKS + gl_LocalInvocationID.x], index % 2));
         last = index;
     }
     if (last < 63) put(mode, dc_table + 1, END_OF_BLOCK, 0);
@@ -118,29 +120,31 @@ void main() {
     Picture picture = Pictures(uvec2(pictures)).items[picture_of(pictures, picture_count, segment)];
     bool is_grey = picture.channels == 1;
     uvec2 sampling = is_grey ? uvec2(1) : uvec2(H_SAMPLING, V_SAMPLING);
-    const uint COLOUR_MCUS = BLOCKS / (H_SAMPLING * V_SAMPLING + 2);
     uint luma_count = sampling.x * sampling.y;
     uint mcu_blocks = is_grey ? 1 : luma_count + 2, mcus = is_grey ? BLOCKS : COLOUR_MCUS;
 
     // Adjacent invocations take the same block of adjacent MCUs, so that they diverge little.
     uint block = is_grey ? 0 : id / COLOUR_MCUS, local_mcu = id - block * mcus, scan_index = local_mcu * mcu_blocks + block;
     uvec2 last_block = (uvec2(picture.width, picture.height) - 1) / 8, grid = (last_block >> sampling - 1) + 1;
-    uint mcu = (segment - picture.first_segment) * (mcus - 1) + local_mcu - 1;
+    uint first_mcu = (segment - picture.first_segment) * (mcus - 1) - 1, mcu = first_mcu + local_mcu;
     bool exists = mcu < grid.x * grid.y, is_coded = exists && local_mcu > 0;
+    stage_samples(picture, sampling, grid, first_mcu);
+    barrier();
 
-    uint component = block < luma_count ? 0 : block - luma_count + 1;
-    uvec2 at = uvec2(mcu % grid.x, mcu / grid.x), nonzero = uvec2(0);
+    uint component = block < luma_count ? 0 : block - luma_count + 1, source = id, samples[16];
     bool is_filler = false;
-    if (component == 0) {
-        at = at * sampling + uvec2(block % H_SAMPLING, block / H_SAMPLING);
-        // A block that only fills its MCU repeats the DC before it.
+    if (H_SAMPLING > 1 && component == 0) {
+        uvec2 at = uvec2(mcu % grid.x, mcu / grid.x) * sampling + uvec2(block % H_SAMPLING, block / H_SAMPLING);
+        // A block that only fills its MCU repeats the DC before it, so it takes that block's samples.
         is_filler = any(greaterThan(at, last_block));
-        at = min(uvec2(at.x | uint(at.y > last_block.y), at.y), last_block);
+        at = min(uvec2(at.x | uint(at.y > last_block.y), at.y), last_block) & sampling - 1;
+        source = (at.y * H_SAMPLING + at.x) * COLOUR_MCUS + local_mcu;
     }
-    if (exists) nonzero = quantise_block(
-        picture, component, mix(uvec2(H_SAMPLING, V_SAMPLING), uvec2(1), bvec2(component == 0)), 8 * at);
+    UNROLLED(i, 4 * FOUR) samples[i] = blocks[i * BLOCKS + source];
+    if (H_SAMPLING > 1) barrier();
+    uvec2 nonzero = exists ? quantise_block(samples, component) : uvec2(0);
     nonzero = is_filler ? uvec2(0) : uvec2(nonzero.x & ~1u, nonzero.y);
-    int dc = exists ? half_of(pairs[id], 0) : 0;
+    int dc = exists ? half_of(blocks[id], 0) : 0;
     dcs[scan_index] = dc;
     for (uint i = id; i < WINDOW; i += BLOCKS) window[i] = 0;
     barrier();

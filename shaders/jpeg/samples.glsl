@@ -1,61 +1,63 @@
-// From a picture's pixels to the samples of a block, with libjpeg's rounding and its edges.
-#include "jpeg/common.glsl"
+// From a segment's pixels to its blocks' samples in shared memory, with libjpeg's rounding and its
+// edges. Each pixel is loaded once, for all three components.
+//
+// The including shader first declares `H_SAMPLING`, `V_SAMPLING`, `BLOCKS`, `COLOUR_MCUS` and `blocks`.
+#include "jpeg/pixels.glsl"
 
-uvec2 load_eight(Picture picture, uint at) {
-    if (picture.aligned != 0) return InPairs(picture.address).items[at / 8];
-    In source = In(picture.address);
-    uvec3 words = uvec3(source.words[at / 4], source.words[at / 4 + 1], source.words[(at + 7) / 4]);
-    uint shift = at % 4 * 8;
-    return words.xy >> shift | words.yz << 1 << 31 - shift;
+// JFIF's YCbCr in 16 fractional bits: the weights of R, G and B, and a bias. Luma's add up to 1, so
+// it leaves a grey picture as it is.
+const int HALF = 1 << 15, CENTRE = (128 << 16) + HALF - 1;
+const ivec4 TO_Y = ivec4(19595, 38470, 7471, HALF);
+const ivec4 TO_CB = ivec4(-11059, -21709, HALF, CENTRE);
+const ivec4 TO_CR = ivec4(HALF, -27439, -5329, CENTRE);
+
+int convert(ivec3 pixel, ivec4 weights) {
+    return weights.w + weights.r * pixel.r + weights.g * pixel.g + weights.b * pixel.b >> 16;
 }
 
-int byte_of(uvec2 bytes[3], uint index) {
-    return int(bitfieldExtract(bytes[index / 8][index / 4 % 2], int(index % 4 * 8), 8));
+// Puts samples `4 * word` to `4 * word + 3` of a block into the column of the invocation that codes it.
+void store_samples(uint block, uint local_mcu, uint word, ivec4 samples) {
+    blocks[word * BLOCKS + block * COLOUR_MCUS + local_mcu] =
+        uint(samples.x | samples.y << 8 | samples.z << 16 | samples.w << 24);
 }
 
-// One component of the eight pixels from (x, y) on. `weights` has those of R, G and B, and a bias.
-void convert(Picture picture, ivec4 weights, uint x, uint y, out int values[8]) {
-    uint row = picture.first_byte + min(y, picture.height - 1) * picture.row_stride;
-    uint packing = x + 8 <= picture.width ? picture.packing : JPEG_SCATTERED;
-    uvec2 bytes[3] = uvec2[](uvec2(0), uvec2(0), uvec2(0));
-    if (packing == JPEG_SCATTERED) {
-        [[dont_unroll]] for (uint i = 0; i < 8; i++) UNROLLED(c, 3) {
-            uint at = row + min(x + i, picture.width - 1) * picture.column_stride + c * picture.channel_stride;
-            bytes[c] = bytes[c] >> 8 | uvec2(bytes[c].y, In(picture.address).words[at / 4] >> at % 4 * 8) << 24;
+// An invocation takes some rows of one strip, which is 8 pixels wide and as high as an MCU. `grid`
+// counts the picture's MCUs. A barrier has to follow.
+void stage_samples(Picture picture, uvec2 sampling, uvec2 grid, uint first_mcu) {
+    const uint STRIPS = COLOUR_MCUS * H_SAMPLING;
+    bool is_grey = picture.channels == 1;
+    uint first_row = is_grey ? 0 : gl_LocalInvocationID.x / STRIPS, strip = gl_LocalInvocationID.x - first_row * STRIPS;
+    uint local_mcu = strip >> sampling.x - 1, side = strip & sampling.x - 1, mcu = first_mcu + local_mcu;
+    if (mcu >= grid.x * grid.y) return;
+    uint x = 8 * (mcu % grid.x * sampling.x + side), top = 8 * (mcu / grid.x);
+
+    // `row` is one of chroma, and stands for `sampling.y` rows of pixels.
+    [[dont_unroll]] for (uint row = first_row; row < 8; row += is_grey ? 1 : BLOCKS / STRIPS) {
+        // Below the picture it is the last row of chroma that repeats, and not the last row of pixels.
+        uint source_row = min(top + row, picture.height - 1 >> sampling.y - 1);
+        // Averages round down and up in turn.
+        int least = int(V_SAMPLING - 1), most = least + int(H_SAMPLING - 1);
+        ivec4 bias = ivec4(least, most, least, most), cb[2] = ivec4[](bias, bias), cr[2] = cb;
+        [[dont_unroll]] for (uint part = 0; part < sampling.y; part++) {
+            ivec3 pixels[8];
+            load_pixels(picture, x, source_row * sampling.y + part, pixels);
+            uint luma_row = row * sampling.y + part, block = luma_row / 8 * H_SAMPLING + side;
+            UNROLLED(word, 2) {
+                ivec4 luma;
+                UNROLLED(i, 4) luma[i] = convert(pixels[4 * word + i], TO_Y);
+                store_samples(block, local_mcu, luma_row % 8 * 2 + word, luma);
+                // For luma the last row of pixels repeats, and only the second part has that.
+                if (part == 1 && source_row < top + row) store_samples(block, local_mcu, luma_row % 8 * 2 - 2 + word, luma);
+            }
+            UNROLLED(i, LATE_COUNT(8, H_SAMPLING)) {
+                cb[i / H_SAMPLING / 4][i / H_SAMPLING % 4] += convert(pixels[i], TO_CB);
+                cr[i / H_SAMPLING / 4][i / H_SAMPLING % 4] += convert(pixels[i], TO_CR);
+            }
         }
-    } else {
-        uint step = packing == JPEG_PLANAR ? picture.channel_stride : 8;
-        UNROLLED(c, 3) bytes[c] = load_eight(picture, row + x * picture.column_stride + c * step);
+        const uint LUMA_BLOCKS = H_SAMPLING * V_SAMPLING, SHIFT = H_SAMPLING + V_SAMPLING - 2;
+        if (!is_grey) UNROLLED(word, 2 / H_SAMPLING) {
+            store_samples(LUMA_BLOCKS, local_mcu, 2 * row + side + word, cb[word] >> SHIFT);
+            store_samples(LUMA_BLOCKS + 1, local_mcu, 2 * row + side + word, cr[word] >> SHIFT);
+        }
     }
-#define CONVERT(pixel, channel) UNROLLED(i, 8) { \
-        int sum = weights.w; \
-        UNROLLED(c, 3) sum += weights[c] * byte_of(bytes, i * pixel + c * channel); \
-        values[i] = sum >> 16; }
-    if (packing == JPEG_INTERLEAVED) CONVERT(3, 1)
-    else CONVERT(1, 8)
-}
-
-// JFIF's YCbCr in 16 fractional bits. Luma's add up to 1, so a grey picture is three equal channels.
-ivec4 weights_of(uint component) {
-    const int HALF = 1 << 15, CENTRE = (128 << 16) + HALF - 1;
-    return ivec4(component == 0 ? 19595 : component == 1 ? -11059 : HALF,
-                 component == 0 ? 38470 : component == 1 ? -21709 : -27439,
-                 component == 0 ? 7471 : component == 1 ? HALF : -5329,
-                 component == 0 ? HALF : CENTRE);
-}
-
-// Eight samples from `position` on, of a component in which one sample stands for `span` pixels.
-void load_samples(Picture picture, uint component, uvec2 span, uvec2 position, out int samples[8]) {
-    // Below the picture it is the last row of samples that repeats, and not the last row of pixels.
-    uint x = position.x * span.x, y = min(position.y, (picture.height - 1) >> span.y - 1) * span.y;
-    uint parts = span.x * span.y;
-    // Rounds up and down in turn.
-    UNROLLED(i, 8) samples[i] = int(i % 2 + span.y - 1);
-    [[dont_unroll]] for (uint part = 0; part < parts; part++) {
-        int values[8];
-        convert(picture, weights_of(component), x + part % 2 * 8, y + part / 2, values);
-        if (parts == 1) samples = values;
-        else UNROLLED(i, 8) samples[i] += i / 4 == part % 2 ? values[i % 4 * 2] + values[i % 4 * 2 + 1] : 0;
-    }
-    if (parts > 1) UNROLLED(i, 8) samples[i] >>= span.y;
 }
