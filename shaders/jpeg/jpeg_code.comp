@@ -25,28 +25,22 @@ layout(push_constant) uniform Arguments {
     uint picture_count;
 };
 
-const uint BLOCKS = JPEG_SEGMENT_BLOCKS, WINDOW = 4 * JPEG_SYMBOLS;
+const uint BLOCKS = JPEG_SEGMENT_BLOCKS;
 const uint COLOUR_MCUS = BLOCKS / (H_SAMPLING * V_SAMPLING + 2);
 // 4, as a loop count that only the driver unrolls.
 const uint FOUR = LATE_COUNT(4, V_SAMPLING);
-const uint MEASURE = 0, EMIT = 1, COUNT = 2;
-const uint END_OF_BLOCK = 0, SIXTEEN_ZEROS = 15;
 
-// [word][invocation]: a block's 8-bit samples by row, and then its 16-bit coefficients in the scan's order.
+// [word][invocation]: a block's 8-bit samples by row, and then its 16-bit coefficients. Word 31 - i has
+// the scan's coefficient i in its high half, and i + 32 in its low half.
 shared uint blocks[32 * BLOCKS];
 // The DC coefficients, in the blocks' scan order.
 shared int dcs[BLOCKS];
-// A sliding window over the segment's bits, or with COUNTS the histogram of symbols.
-shared uint window[WINDOW];
 
 #include "jpeg/samples.glsl"
+#include "jpeg/entropy.glsl"
 
-uint pair_of(int low, int high) { return bitfieldInsert(uint(low), uint(high), 16, 16); }
-int half_of(uint pair, uint which) { return bitfieldExtract(int(pair), int(16 * which), 16); }
-
-// Returns a bit for each coefficient that is not 0.
+// Returns a bit for each coefficient that is not 0, from the top of x on. The reciprocals are in `window`.
 uvec2 quantise_block(uint samples[16], uint component) {
-    uint id = gl_LocalInvocationID.x;
     int rows[64], scan[64];
     UNROLLED(row, 2 * FOUR) {
         int values[8];
@@ -54,65 +48,26 @@ uvec2 quantise_block(uint samples[16], uint component) {
         transform(values, true);
         UNROLLED(column, 8) rows[8 * row + column] = values[column];
     }
+    uvec2 nonzero = uvec2(0);
     UNROLLED(column, 2 * FOUR) {
+        // All samples have to be read before any is overwritten. The barriers also keep the compiler from loading
+        // all reciprocals first, into registers that it cannot spare.
+        if (column % 4 == 0) barrier();
         int values[8];
         UNROLLED(row, 8) values[row] = rows[8 * row + column];
         transform(values, false);
         // The level shift: subtracting 128 from every sample changes only the DC.
         if (column == 0) values[0] -= 64 * 128;
         UNROLLED(row, 2 * FOUR) {
-            uvec4 vector = InQuads(uvec2(reciprocals)).items[min(component, 1) * 16 + 2 * column + row / 4];
-            scan[zigzag(row, column)] = quantise(values[row], vector[row % 4]);
+            uint index = zigzag(row, column);
+            scan[index] = quantise(values[row], window[min(component, 1) * 64 + 8 * column + row]);
+            nonzero[index / 32] += min(uint(scan[index]), 1) << 31 - index % 32;
         }
     }
-    uvec2 nonzero = uvec2(0);
-    UNROLLED(i, 8 * FOUR) blocks[i * BLOCKS + id] = pair_of(scan[2 * i], scan[2 * i + 1]);
-    UNROLLED(i, 16 * FOUR) nonzero[i / 32] |= scan[i] != 0 ? 1u << i % 32 : 0;
+    UNROLLED(i, 8 * FOUR) {
+        blocks[(31 - i) * BLOCKS + gl_LocalInvocationID.x] = bitfieldInsert(uint(scan[i + 32]), uint(scan[i]), 16, 16);
+    }
     return nonzero;
-}
-
-// The block's DC table, in the picture's four. Its AC table follows.
-uint dc_table, first_table_word;
-// The bits so far, counted from the window's start, and those of them that fill no word yet.
-int position;
-uint pending;
-
-void flush() {
-    uint word = uint(position >> 5);
-    if (word < WINDOW) atomicOr(window[word], pending);
-}
-
-void put(uint mode, uint table, uint run, int value) {
-    uint size = findMSB(abs(value)) + 1, symbol = 16 * size + run;
-    if (mode == COUNT) {
-        atomicAdd(window[table * JPEG_SYMBOLS + symbol], 1);
-        return;
-    }
-    uint entry = tables.words[first_table_word + table * JPEG_TABLE_WORDS + symbol], len = entry & 31;
-    if (mode == EMIT) {
-        uint bits = bitfieldInsert(entry >> 5, uint(value + (value >> 31)), 0, int(size)) << 32 - len, used = position & 31;
-        pending |= bits >> used;
-        if (used + len >= 32) {
-            flush();
-            pending = bits << 32 - used;
-        }
-    }
-    position += int(len);
-}
-
-void code_block(uint mode, int dc_difference, uvec2 nonzero) {
-    put(mode, dc_table, 0, dc_difference);
-    uint last = 0;
-    while (nonzero != uvec2(0)) {
-        bool is_low = nonzero.x != 0;
-        uint flags = is_low ? nonzero.x : nonzero.y, index = findLSB(flags) + (is_low ? 0 : 32), run = index - last - 1;
-        flags &= flags - 1;
-        nonzero = is_low ? uvec2(flags, nonzero.y) : uvec2(0, flags);
-        [[dont_unroll]] for (; run > 15; run -= 16) put(mode, dc_table + 1, SIXTEEN_ZEROS, 0);
-        put(mode, dc_table + 1, run, half_of(blocks[index / 2 * BLOCKS + gl_LocalInvocationID.x], index % 2));
-        last = index;
-    }
-    if (last < 63) put(mode, dc_table + 1, END_OF_BLOCK, 0);
 }
 
 void main() {
@@ -128,6 +83,7 @@ void main() {
     uvec2 last_block = (uvec2(picture.width, picture.height) - 1) / 8, grid = (last_block >> sampling - 1) + 1;
     uint first_mcu = (segment - picture.first_segment) * (mcus - 1) - 1, mcu = first_mcu + local_mcu;
     bool exists = mcu < grid.x * grid.y, is_coded = exists && local_mcu > 0;
+    for (uint i = id; i < 128; i += BLOCKS) window[i] = reciprocals.words[i];
     stage_samples(picture, sampling, grid, first_mcu);
     barrier();
 
@@ -141,16 +97,15 @@ void main() {
         source = (at.y * H_SAMPLING + at.x) * COLOUR_MCUS + local_mcu;
     }
     UNROLLED(i, 4 * FOUR) samples[i] = blocks[i * BLOCKS + source];
-    if (H_SAMPLING > 1) barrier();
-    uvec2 nonzero = exists ? quantise_block(samples, component) : uvec2(0);
-    nonzero = is_filler ? uvec2(0) : uvec2(nonzero.x & ~1u, nonzero.y);
-    int dc = exists ? half_of(blocks[id], 0) : 0;
+    uvec2 nonzero = quantise_block(samples, component);
+    nonzero = is_filler ? uvec2(0) : uvec2(nonzero.x & ~0u >> 1, nonzero.y);
+    int dc = exists ? int(blocks[31 * BLOCKS + id]) >> 16 : 0;
+    barrier();
     dcs[scan_index] = dc;
     for (uint i = id; i < WINDOW; i += BLOCKS) window[i] = 0;
     barrier();
     if (is_coded) dc -= dcs[scan_index - (component > 0 ? mcu_blocks : block > 0 ? 1 : mcu_blocks - luma_count + 1)];
-    dc_table = 2 * min(component, 1);
-    first_table_word = picture.tables;
+    dc_table = COUNTS ? 2 * min(component, 1) * JPEG_SYMBOLS : picture.tables + 2 * min(component, 1) * JPEG_TABLE_WORDS;
 
     if (COUNTS) {
         if (is_coded) code_block(COUNT, dc, nonzero);
@@ -170,10 +125,10 @@ void main() {
     for (uint first = 0, words = (sums.y + 31) / 32; first < words; first += WINDOW) {
         position = int(sums.x - 32 * first);
         pending = 0;
-        if (is_coded && position + len > 0 && position < 32 * int(WINDOW)) {
-            code_block(EMIT, dc, nonzero);
-            flush();
-        }
+        bool is_in_window = is_coded && position + len > 0 && position < 32 * int(WINDOW);
+        if (is_in_window) code_block(EMIT, dc, nonzero);
+        barrier();
+        if (is_in_window) flush();
         barrier();
         for (uint i = id; i < min(words - first, WINDOW); i += BLOCKS) {
             target.words[segment * JPEG_SEGMENT_WORDS + first + i] = window[i];
