@@ -8,7 +8,8 @@ mod weights;
 
 use problem::Problem;
 pub use weights::PackedWeights;
-pub(super) use weights::fragment_layout::{FragmentLayout, FragmentLayouts, table};
+pub(crate) use weights::fragment_layout::FragmentLayouts;
+pub(super) use weights::fragment_layout::{FragmentLayout, table};
 pub(super) use weights::pack_blocks;
 
 use super::epilogue::{Epilogue, Finish};

@@ -13,7 +13,7 @@ const HELD: usize = 8;
 /// The layouts of the pixels and the sums, and the shader's constants whose names start with `W_`.
 #[derive(Debug)]
 pub(super) struct Layouts {
-    pub fragments: FragmentLayouts,
+    pub fragments: Arc<FragmentLayouts>,
     pub rows: u32,
     pub element_rows: u32,
     pub element_places: u32,
@@ -44,7 +44,7 @@ impl Layouts {
 
     /// `None` unless an invocation's elements of a block lie in one run of each of a few neighbouring
     /// filters.
-    fn new(fragments: FragmentLayouts) -> Option<Self> {
+    fn new(fragments: Arc<FragmentLayouts>) -> Option<Self> {
         let (packing, panel) = (fragments.packing(), fragments.panel_n());
         let filter = |index: usize| packing[index] as usize % panel;
         let k = |index: usize| packing[index] as usize / panel;

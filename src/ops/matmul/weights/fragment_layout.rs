@@ -5,6 +5,8 @@
 //! is a permutation of bits: each bit of an element's index and of an invocation's stands for one
 //! bit of the row or of the column. A few small tables then describe it to the kernel.
 
+use std::sync::{Arc, OnceLock};
+
 use super::K_STEP;
 use crate::ops::gemm::matrix_units;
 use crate::runtime::{Context, Grid, kernels};
@@ -21,7 +23,7 @@ const WORD_ORDER: [usize; 4] = [0, 2, 1, 3];
 /// An invocation holds the same set of `height` rows in each of `8 / height` columns. The other
 /// public fields are tables with four bits an entry.
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::ops) struct FragmentLayout {
+pub(crate) struct FragmentLayout {
     pub height: u32,
     /// For each element: which of the invocation's columns it is in, times `height`, plus its place
     /// in that column.
@@ -83,7 +85,7 @@ impl FragmentLayout {
 
 /// The layouts of a device's square fragments of one type.
 #[derive(Clone, Debug)]
-pub(in crate::ops) struct FragmentLayouts {
+pub(crate) struct FragmentLayouts {
     pub side: usize,
     /// By invocation and element: `row * side + column` in the weights' fragment.
     weights: Vec<usize>,
@@ -93,7 +95,7 @@ pub(in crate::ops) struct FragmentLayouts {
 
 /// The driver's answers for `f16` and `bf16`, once they were needed.
 #[derive(Default)]
-struct Probed([std::sync::OnceLock<Vec<usize>>; 2]);
+struct Probed([OnceLock<Option<Arc<FragmentLayouts>>>; 2]);
 
 fn ask_driver(context: &Context, bf16: bool, side: u32) -> Result<Vec<u32>> {
     let places = Tensor::empty(context, [3, (side * side) as usize], DType::U32)?;
@@ -106,7 +108,7 @@ fn ask_driver(context: &Context, bf16: bool, side: u32) -> Result<Vec<u32>> {
 
 impl FragmentLayouts {
     /// `None` if the kernel cannot run on this device.
-    pub fn of(context: &Context, dtype: DType) -> Result<Option<Self>> {
+    pub fn of(context: &Context, dtype: DType) -> Result<Option<Arc<Self>>> {
         let usable = matrix_units(context, dtype).filter(|(shape, units)| {
             units.has_known_layout
                 && context.features().contains(Features::SUBGROUPS)
@@ -121,9 +123,10 @@ impl FragmentLayouts {
         if known.get().is_none() {
             let places = context.aside(|| ask_driver(context, bf16, side))?;
             log::debug!("the fragment layouts of {dtype} are {places:?}");
-            known.get_or_init(|| places.into_iter().map(|place| place as usize).collect());
+            let places = Vec::from_iter(places.into_iter().map(|place| place as usize));
+            known.get_or_init(|| Self::new(&places, side as usize).map(Arc::new));
         }
-        Ok(known.get().and_then(|places| Self::new(places, side as usize)))
+        Ok(known.get().cloned().flatten())
     }
 
     fn new(places: &[usize], side: usize) -> Option<Self> {

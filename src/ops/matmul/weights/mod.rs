@@ -80,7 +80,7 @@ impl Packing {
         }
         let fits = |columns| (1..=MAX_ELEMENTS).contains(&(k * n.next_multiple_of(columns)));
         let packing = match FragmentLayouts::of(context, dtype)? {
-            Some(layouts) => fits(layouts.panel_n()).then(|| Self::Fragments(Arc::new(layouts))),
+            Some(layouts) => fits(layouts.panel_n()).then(|| Self::Fragments(layouts)),
             None => {
                 blocked::fragment(context, dtype).filter(|f| fits(f.n as usize)).map(Self::Blocked)
             }

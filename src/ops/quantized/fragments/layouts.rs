@@ -35,7 +35,7 @@ impl Layouts {
         if let Some(&layouts) = known.0.get() {
             return Ok(layouts);
         }
-        let found = FragmentLayouts::of(context, DType::F16)?.as_ref().map(Self::new);
+        let found = FragmentLayouts::of(context, DType::F16)?.as_deref().map(Self::new);
         Ok(*known.0.get_or_init(|| found))
     }
 
