@@ -29,6 +29,10 @@ layout(constant_id = 12) const bool KEY_PADDING_MASK = false;
 // Whether the queries stay in shared memory, for want of registers. Q_FRAGMENTS is then 1, no tile is
 // prefetched, and loops stay rolled where a compiler would otherwise load all their operands first.
 layout(constant_id = 13) const bool Q_IN_SHARED = false;
+// For softmax_in_registers.glsl: the accumulators' fragment layout, as in ops/matmul/fragment_layout.glsl. A
+// height of 0 means that it is unknown. Each element then counts as a row of its own, which takes more registers.
+layout(constant_id = 14) const uint SUMS_HEIGHT = 0;
+layout(constant_id = 15) const uint SUMS_ORDER = 0;
 
 // The host picks a shape whose FRAGMENT_K is the same.
 #define SIDE FRAGMENT_N

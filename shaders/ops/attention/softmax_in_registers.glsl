@@ -4,6 +4,9 @@
 // The softmax does not need the exact maximum, only one so near that the weights fit f16. So `row_max` is
 // raised only when a score passes it by HEADROOM, and most tiles need no reduction and no rescaling.
 //
+// A weight's exponent, (score - row_max) · exp2_scale, is one fma with the row's `offset`. The offset's rounding
+// is like that of a scaled score, and is the same for the whole row.
+//
 // The including shader first declares its tile's constants, `scores`, `accumulators`, `key_bias`, `row_of`,
 // `accumulate_values` and `store_row_statistics`.
 #include "include/fragments.glsl"
@@ -11,25 +14,48 @@
 
 // In powers of two.
 const float HEADROOM = 6.0;
-const uint SCRATCH_SIZE = FRAGMENT_SIZE / 4;
+// From this scaled maximum on, neighbouring floats are so far apart that the offset's rounding could put the
+// weights out of range, and that only the greatest scores count. The row then gets a power of two as its scale.
+const float HUGE_OFFSET = 33554432.0;
+const uint SCRATCH_SIZE = FRAGMENT_SIZE / 4, HELD_ELEMENTS = FRAGMENT_SIZE / LANES;
+// The rows of which an invocation holds elements: in one fragment, and in all.
+const uint HEIGHT = SUMS_HEIGHT > 0 ? SUMS_HEIGHT : HELD_ELEMENTS, HELD_ROWS = Q_FRAGMENTS * HEIGHT;
 
 shared vec4 scratch[SUBGROUP_COUNT * SCRATCH_SIZE];
 // 0, 1, 2, ... Vulkan hides the fragment layout, but loading this as a fragment tells each
 // invocation which elements it holds.
 shared float element_indices[FRAGMENT_SIZE];
 
-// `row_max` is the same in all columns. The columns of `row_sum` are added up only at the end.
-Accumulator row_max[Q_FRAGMENTS], row_sum[Q_FRAGMENTS];
+// `row_max` is the same in all invocations of a row. Their parts of `row_sum` are added up only at the end.
+float row_max[HELD_ROWS], row_sum[HELD_ROWS];
+// What follows from `row_max`: the terms of the exponent, and the score above which it has to be raised.
+float row_scale[HELD_ROWS], offset[HELD_ROWS], row_limit[HELD_ROWS];
 
 // A loop over the elements of a fragment that this invocation holds.
 #define EACH(e, fragment) [[unroll]] for (int e = 0; e < fragment.length(); e++)
 
+// Which of the held rows an element of the subgroup's `i`-th fragment of rows is in.
+uint held_row(uint i, uint e) { return i * HEIGHT + (SUMS_HEIGHT > 0 ? (SUMS_ORDER >> 4 * e & 15) % HEIGHT : e); }
+
+// Fills a fragment with an array's value for each row.
+#define BROADCAST(fragment, by_row, i) EACH(e, fragment) fragment[e] = by_row[held_row(i, e)]
+
+void set_row_max(uint r, float maximum, float exp2_scale) {
+    // This brings the maximum to between 2^31 and 2^32, exactly.
+    float separating = uintBitsToFloat((2 * 127 + 31u << 23) - (floatBitsToUint(maximum) & INFINITY_BITS));
+    bool is_huge = abs(maximum * exp2_scale) >= HUGE_OFFSET;
+    row_max[r] = maximum;
+    row_scale[r] = is_huge ? separating : exp2_scale;
+    offset[r] = -maximum * row_scale[r];
+    row_limit[r] = is_huge ? maximum : maximum + HEADROOM / exp2_scale;
+}
+
 // A barrier has to follow.
 void start_softmax() {
     for (uint i = gl_LocalInvocationID.x; i < FRAGMENT_SIZE; i += THREADS) element_indices[i] = float(i);
-    UNROLLED(i, Q_FRAGMENTS) {
-        row_max[i] = Accumulator(LOWEST);
-        row_sum[i] = Accumulator(0.0);
+    UNROLLED(r, HELD_ROWS) {
+        set_row_max(r, LOWEST, 1.0);
+        row_sum[r] = 0.0;
     }
 }
 
@@ -51,7 +77,7 @@ Accumulator reduce_rows(Accumulator fragment, bool is_sum) {
 }
 
 // Writing an element of a matrix that lies in an array makes NVIDIA's compiler keep the array in
-// memory, so the next four functions work on copies.
+// memory, so the functions here work on copies.
 Accumulator with_mask(Job job, Accumulator block, uint first_row, uint first_key) {
     Accumulator at = load_element_indices();
     EACH(e, at) {
@@ -68,42 +94,44 @@ Accumulator with_key_bias(Accumulator block, uint first_key) {
     return block;
 }
 
-Accumulator greater_of(Accumulator a, Accumulator b) {
-    Accumulator both = Accumulator(0.0);
-    EACH(e, both) both[e] = max(a[e], b[e]);
-    return both;
-}
-
-Accumulator weights_of(Accumulator block, Accumulator maxima, float exp2_scale) {
-    Accumulator weights = Accumulator(0.0);
-    EACH(e, weights) weights[e] = weight_of(block[e], maxima[e], exp2_scale);
-    return weights;
-}
-
 // The online softmax's step: raises `row_max` to the tile's scores, and rescales the sums.
 void raise_row_max(float exp2_scale) {
-    Accumulator column_max[Q_FRAGMENTS];
-    UNROLLED(i, Q_FRAGMENTS) {
-        column_max[i] = row_max[i];
-        UNROLLED(j, KEY_FRAGMENTS) {
-            column_max[i] = greater_of(column_max[i], scores[i * KEY_FRAGMENTS + j]);
-        }
+    float highest[HELD_ROWS], rescale[HELD_ROWS];
+    UNROLLED(r, HELD_ROWS) highest[r] = row_max[r];
+    UNROLLED(i, Q_FRAGMENTS) UNROLLED(j, KEY_FRAGMENTS) {
+        Accumulator block = scores[i * KEY_FRAGMENTS + j];
+        EACH(e, block) highest[held_row(i, e)] = max(highest[held_row(i, e)], block[e]);
     }
-    float excess = 0.0;
+    uint rises = 0;
+    UNROLLED(r, HELD_ROWS) rises |= uint(highest[r] > row_limit[r]);
+    if (!subgroupAny(rises != 0)) return;
     UNROLLED(i, Q_FRAGMENTS) {
-        Accumulator above = column_max[i] - row_max[i];
-        EACH(e, above) excess = max(excess, above[e]);
+        Accumulator maxima = Accumulator(0.0);
+        BROADCAST(maxima, highest, i);
+        maxima = reduce_rows(maxima, false);
+        EACH(e, maxima) highest[held_row(i, e)] = maxima[e];
     }
-    if (!subgroupAny(excess * exp2_scale > HEADROOM)) return;
+    UNROLLED(r, HELD_ROWS) {
+        rescale[r] = weight_of(row_max[r], highest[r], exp2_scale);
+        row_sum[r] *= rescale[r];
+        set_row_max(r, highest[r], exp2_scale);
+    }
+    // Changing the scores here too would cost a copy of them where this is skipped.
     UNROLLED(i, Q_FRAGMENTS) {
-        Accumulator new_max = reduce_rows(column_max[i], false);
-        Accumulator rescale = weights_of(row_max[i], new_max, exp2_scale);
-        row_max[i] = new_max;
-        row_sum[i] = row_sum[i] * rescale;
-        UNROLLED(c, V_STEPS) {
-            accumulators[i * V_STEPS + c] = accumulators[i * V_STEPS + c] * rescale;
-        }
+        Accumulator factors = Accumulator(0.0);
+        BROADCAST(factors, rescale, i);
+        UNROLLED(c, V_STEPS) accumulators[i * V_STEPS + c] = accumulators[i * V_STEPS + c] * factors;
     }
+}
+
+// The weights of a fragment of scores in the `i`-th fragment of rows, which it adds to `row_sum`.
+FragmentA weigh(Accumulator block, uint i) {
+    EACH(e, block) {
+        uint r = held_row(i, e);
+        block[e] = exp2(fma(block[e], row_scale[r], offset[r]));
+        row_sum[r] += block[e];
+    }
+    return FragmentA(block);
 }
 
 void attend_to_tile(Job job, uint first_key, bool is_unmasked, float exp2_scale) {
@@ -119,29 +147,21 @@ void attend_to_tile(Job job, uint first_key, bool is_unmasked, float exp2_scale)
     raise_row_max(exp2_scale);
     UNROLLED(j, KEY_FRAGMENTS) {
         FragmentA weights[Q_FRAGMENTS];
-        UNROLLED(i, Q_FRAGMENTS) {
-            Accumulator unrounded = weights_of(scores[i * KEY_FRAGMENTS + j], row_max[i], exp2_scale);
-            row_sum[i] += unrounded;
-            weights[i] = FragmentA(unrounded);
-        }
+        UNROLLED(i, Q_FRAGMENTS) weights[i] = weigh(scores[i * KEY_FRAGMENTS + j], i);
         accumulate_values(weights, j);
     }
 }
 
-Accumulator normalisers(Accumulator total) {
-    EACH(e, total) total[e] = normaliser(total[e]);
-    return total;
-}
-
 void normalise_rows(Job job) {
     UNROLLED(i, Q_FRAGMENTS) {
-        Accumulator total = reduce_rows(row_sum[i], true), maxima = row_max[i];
-        Accumulator at = load_element_indices(), factors = normalisers(total);
+        Accumulator total = Accumulator(0.0), at = load_element_indices();
+        BROADCAST(total, row_sum, i);
+        // Each part is in all the elements that its invocation holds of the row.
+        total = reduce_rows(total, true) * (float(HEIGHT) / float(HELD_ELEMENTS));
         if (SPLIT_KV) EACH(e, total) if (uint(at[e]) % SIDE == 0) {
-            store_row_statistics(job, row_of(job, i) + uint(at[e]) / SIDE, maxima[e], total[e]);
+            store_row_statistics(job, row_of(job, i) + uint(at[e]) / SIDE, row_max[held_row(i, e)], total[e]);
         }
-        UNROLLED(c, V_STEPS) {
-            accumulators[i * V_STEPS + c] = accumulators[i * V_STEPS + c] * factors;
-        }
+        EACH(e, total) total[e] = normaliser(total[e]);
+        UNROLLED(c, V_STEPS) accumulators[i * V_STEPS + c] = accumulators[i * V_STEPS + c] * total;
     }
 }

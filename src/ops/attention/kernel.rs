@@ -7,12 +7,13 @@ use super::split::{MAX_UNSPLIT_KEYS, SplitKv};
 use super::{MaskExtents, NAME, NanRows};
 use crate::Result;
 use crate::ops::gemm::{MATRIX_UNIT_SPEEDUP, matrix_units};
+use crate::ops::matmul::FragmentLayouts;
 use crate::ops::tuning::{Candidate, Name};
 use crate::ops::{local_size, type_code};
 use crate::runtime::kernels::{self, codes};
 use crate::runtime::{Arg, Grid};
 use crate::tensor::{DType, Tensor};
-use crate::vk::MatrixShape;
+use crate::vk::{Features, MatrixShape};
 
 /// The workgroup size of the tiled kernel, and of the decode kernel with several rows.
 const SMALL_THREADS: usize = 128;
@@ -233,6 +234,13 @@ impl Kernel {
                 let threads = tile.subgroups * context.matrix_lanes();
                 let scales_first =
                     sizes.mask == codes::MASK_ADDITIVE || !(1e-20..1e20).contains(scale);
+                let in_registers = context.features().contains(Features::MATRIX_OPERATIONS);
+                let layouts = match in_registers {
+                    true => FragmentLayouts::of(context, sizes.dtype)?,
+                    false => None,
+                };
+                let (sums_height, sums_order) =
+                    layouts.map_or((0, 0), |known| (known.sums.height, known.sums.order));
                 kernel!(AttentionCoopmat {
                     bf16: sizes.dtype == DType::BF16,
                     fragment_m: fragment.m,
@@ -244,6 +252,8 @@ impl Kernel {
                     tile_keys: tile.key_fragments * fragment.n,
                     key_padding_mask: sizes.key_padding_mask,
                     scales_first,
+                    sums_height,
+                    sums_order,
                 })
                 .launch(context, grid("attention_coopmat", threads, work / MATRIX_UNIT_SPEEDUP))
             }
