@@ -30,6 +30,8 @@ layout(constant_id = 7) const uint OUTPUT_TYPE = TYPE_F16;
 layout(constant_id = 8) const bool OUTPUT_VECTORS = true;
 // Whether each result reads just the pixel in its own place.
 layout(constant_id = 9) const bool POINTWISE = false;
+// Whether the loop ends with K, so that no load needs a guard against that.
+layout(constant_id = 37) const bool WHOLE_BLOCKS = false;
 
 // An invocation holds elements of W_ROWS filters in a fragment. The others are tables with four bits an entry.
 layout(constant_id = 20) const uint W_ROWS = 2;
@@ -114,12 +116,14 @@ void fetch_block(uint stage, uint block) {
     }
     UNROLLED(i, X_LOADS) {
         uvec3 at = windows[i] + step;
-        bvec3 inside = bvec3(run < k_runs, POINTWISE || at.x < input_size[0], POINTWISE || at.y < input_size[1]);
+        bvec3 inside = bvec3(WHOLE_BLOCKS || run < k_runs,
+            POINTWISE || at.x < input_size[0], POINTWISE || at.y < input_size[1]);
         from_x[stage * X_LOADS + i] = all(inside) ? InQuads(uvec2(x)).items[at.z] : uvec4(0);
     }
     run = block * BLOCK_RUNS + of_invocation(W_RUN_BITS);
     UNROLLED(i, W_LOADS) {
-        from_weights[stage * W_LOADS + i] = run < k_runs ? InQuads(uvec2(weights)).items[filter_starts[i] + run] : uvec4(0);
+        from_weights[stage * W_LOADS + i] =
+            WHOLE_BLOCKS || run < k_runs ? InQuads(uvec2(weights)).items[filter_starts[i] + run] : uvec4(0);
     }
 }
 

@@ -24,6 +24,11 @@ const MEDIUM: Config = Config::new([2, 1], [1, 1, 2], 2);
 /// Those that do not. With many subgroups on each compute unit, registers are worth more than a prefetch.
 const LARGE: Config = Config::new([2, 1], [4, 1, 1], 2);
 const HUGE: Config = Config::new([2, 1], [4, 1, 1], 1);
+/// For a long K. They are as fast as the tiled kernel's largest tile, and may fill its last wave better.
+const WIDE: [Config; 2] = [Config::new([3, 2], [2, 2, 1], 1), Config::new([3, 2], [4, 1, 1], 1)];
+const WIDE_K: usize = 512;
+/// The utilisation from which they beat the smaller ones.
+const WIDE_UTILISATION: f32 = 0.7;
 /// Only tuning picks these. Within a model each further pipeline costs microseconds, to fetch its code.
 const OTHERS: [Config; 4] = [
     Config::new([2, 1], [1, 1, 8], 2),
@@ -70,6 +75,12 @@ impl Problem<'_> {
         [self.sizes.m.div_ceil(rows), self.sizes.n.div_ceil(columns)]
     }
 
+    /// Only where the loop has no stages and no splits, since another value is another pipeline.
+    pub(super) fn has_whole_blocks(&self, config: Config) -> bool {
+        let is_plain = config.prefetch_stages * config.subgroups[2] == 1;
+        is_plain && self.sizes.k.is_multiple_of(self.layouts.fragments.block_k())
+    }
+
     pub fn fits(&self, config: Config) -> bool {
         let ([rows, columns], splits) = (self.tile(config), config.subgroups[2] as usize);
         let shared_bytes = if splits > 1 { splits * rows * columns * size_of::<f32>() } else { 0 };
@@ -78,9 +89,19 @@ impl Problem<'_> {
     }
 
     pub fn candidates(&self) -> Vec<Config> {
-        let all = [TINY, HUGE, TINY_AND_LONG, SMALL, MEDIUM, LARGE].into_iter().chain(OTHERS);
+        let all =
+            [TINY, HUGE, TINY_AND_LONG, SMALL, MEDIUM, LARGE].into_iter().chain(WIDE).chain(OTHERS);
         let most = if compiles_slowly(self.context) { 2 } else { usize::MAX };
         all.filter(|&config| self.fits(config)).take(most).collect()
+    }
+
+    /// The share of the device's time that goes to results, with tiles that run in pairs on a compute unit.
+    fn utilisation(&self, [rows, columns]: [usize; 2]) -> f32 {
+        let (Sizes { m, n, .. }, units) =
+            (self.sizes, self.context.description().compute_units as usize);
+        let waves = (m.div_ceil(rows) * n.div_ceil(columns)).div_ceil(units);
+        let waves = if waves > 1 { waves.next_multiple_of(2) } else { 1 };
+        (m * n) as f32 / (waves * units * rows * columns) as f32
     }
 
     /// The default; `None` if the tiled kernel should be faster. The bounds were measured on one GPU.
@@ -92,8 +113,15 @@ impl Problem<'_> {
         let is_large = per_unit(m.div_ceil(TILED_SIDE) * n.div_ceil(TILED_SIDE)) >= TILED_FILL
             && n >= TILED_SIDE
             && k >= if has_residual { SHORT_K } else { TILED_K };
-        if is_large || compiles_slowly(self.context) {
+        if compiles_slowly(self.context) {
             return None;
+        }
+        let rival = if is_large { self.utilisation([TILED_SIDE; 2]) } else { WIDE_UTILISATION };
+        let wide = WIDE.into_iter().rev().filter(|&config| k >= WIDE_K && self.fits(config));
+        let wide = wide.map(|config| (config, self.utilisation(self.tile(config))));
+        let wide = wide.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|best| best.1 > rival);
+        if wide.is_some() || is_large {
+            return wide.map(|best| best.0);
         }
         let config = match per_unit(self.workgroups(SMALL).iter().product()) {
             _ if k <= SHORT_K => HUGE,

@@ -83,6 +83,7 @@ impl<'a> Problem<'a> {
             output_type: type_code(target.dtype()),
             output_vectors: has_channel_vectors(target, 4),
             pointwise: is_pointwise(&x) && is_pointwise(&y),
+            whole_blocks: self.has_whole_blocks(config),
             x_height: fragments.input.height,
             sums_height: fragments.sums.height,
             x_order: fragments.input.order,
