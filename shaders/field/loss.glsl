@@ -4,10 +4,10 @@
 #include "include/math.glsl"
 #include "field/codes.glsl"
 
-layout(constant_id = 50) const uint LOSS = LOSS_L2;
-layout(constant_id = 51) const bool HAS_PDF = false;
+layout(constant_id = 60) const uint LOSS = LOSS_L2;
+layout(constant_id = 61) const bool HAS_PDF = false;
 // The columns of the targets.
-layout(constant_id = 52) const uint TARGET_COLUMNS = 1;
+layout(constant_id = 62) const uint TARGET_COLUMNS = 1;
 
 const float LOSS_EPSILON = 0.01;
 // The error up to which the Huber loss is L2. Beyond it, the loss goes on along its tangent.

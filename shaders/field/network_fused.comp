@@ -11,12 +11,14 @@
 // deltas fit in shared memory (ON_CHIP), the workgroup also multiplies them into the weights'
 // gradient, which stays in registers through all its tiles. A larger network holds one layer at a
 // time, and spills the others to `scratch`, from which separate matmuls compute that gradient.
+#define SUBGROUPS
 #include "include/fragments.glsl"
+#include "ops/matmul/packed.glsl"
 #include "field/codes.glsl"
 #include "field/activations.glsl"
 
 layout(local_size_x_id = 0) in;
-layout(constant_id = 1) const uint INPUTS = 16;
+layout(constant_id = 1) const uint INPUT_COUNT = 16;
 layout(constant_id = 2) const uint WIDTH = 16;
 layout(constant_id = 3) const uint HIDDEN = 1;
 layout(constant_id = 4) const uint OUTPUTS = 16;
@@ -28,23 +30,38 @@ layout(constant_id = 9) const bool WEIGHT_GRADIENT = false;
 layout(constant_id = 10) const bool FEATURE_GRADIENT = false;
 layout(constant_id = 11) const uint FRAGMENTS_N = 1;
 layout(constant_id = 12) const uint SUBGROUP_COUNT = 1;
+// Whether the weights are in the fragment layout, so that an invocation loads its part of a fragment at once.
+layout(constant_id = 13) const bool IN_FRAGMENT_LAYOUT = false;
+// Whether the loops along K and over a few layers are unrolled, which takes more registers.
+layout(constant_id = 14) const bool UNROLLS = false;
+// The inputs that are in `stored`. In inference, others may be a grid's levels up to END_LEVEL, which
+// fused_levels.glsl encodes.
+layout(constant_id = 15) const uint STORED_INPUTS = 16;
+layout(constant_id = 16) const uint END_LEVEL = 1;
 
+// These fill the 128 bytes that every device has.
 layout(push_constant) uniform Arguments {
-    // [INPUTS, pitch], as is their gradient. The pitch holds whole tiles.
-    In features;
+    // [STORED_INPUTS, pitch]. Their gradient has all INPUT_COUNT. The pitch holds whole tiles.
+    In stored;
     // From network_pack.comp.
     In weights;
     // The outputs' gradient, [row, OUTPUTS], or a loss's targets.
     In targets;
     In pdf;
     In state;
-    // The outputs, [row, OUTPUTS], or each invocation's sum of losses.
+    // The outputs, [row, OUTPUTS], or each subgroup's sum of losses.
     Out target;
     Out d_features;
     // If ON_CHIP, partial gradients, [workgroup, weight]. Otherwise the hidden layers' activations
     // and then all deltas, [neuron, pitch].
     Out scratch;
-    uint rows, pitch, tiles_per_workgroup;
+    // A grid's, as in grid_encode.comp.
+    In points;
+    In direction;
+    In levels;
+    In jumps;
+    In table;
+    uint rows, pitch, tiles_per_workgroup, inputs, first_axis;
     float gradient_factor;
 };
 
@@ -57,12 +74,12 @@ const uint LANES = gl_WorkGroupSize.x / SUBGROUP_COUNT;
 const uint SUBGROUP_ROWS = FRAGMENTS_N * FRAGMENT_N, TILE_ROWS = SUBGROUP_COUNT * SUBGROUP_ROWS;
 // Outputs and the features' gradient are made CHUNK neurons at a time.
 const uint CHUNK = 16, FRAGMENTS_M = WIDTH / FRAGMENT_M, CHUNK_FRAGMENTS_M = CHUNK / FRAGMENT_M;
-const uint FIRST_WEIGHTS = INPUTS * WIDTH, ALL_WEIGHTS = FIRST_WEIGHTS + ((HIDDEN - 1) * WIDTH + OUTPUTS) * WIDTH;
+const uint FIRST_WEIGHTS = INPUT_COUNT * WIDTH, ALL_WEIGHTS = FIRST_WEIGHTS + ((HIDDEN - 1) * WIDTH + OUTPUTS) * WIDTH;
 
 // Shared memory holds f16 as [neuron, row], in vectors of eight rows. Each neuron has one vector of
 // padding against bank conflicts.
 const uint TILE_PITCH = TILE_ROWS / 8 + 1, SUBGROUP_VECTORS = SUBGROUP_ROWS / 8;
-const uint VALUE_NEURONS = ON_CHIP ? INPUTS + HIDDEN * WIDTH : INPUTS > WIDTH ? INPUTS : WIDTH;
+const uint VALUE_NEURONS = ON_CHIP ? INPUT_COUNT + HIDDEN * WIDTH : INPUT_COUNT > WIDTH ? INPUT_COUNT : WIDTH;
 const uint DELTA_NEURONS = !BACKWARD ? 0 : ON_CHIP ? HIDDEN * WIDTH + OUTPUTS : OUTPUTS > WIDTH ? OUTPUTS : WIDTH;
 shared uvec4 tile[(VALUE_NEURONS + DELTA_NEURONS) * TILE_PITCH];
 // A chunk of the last layer's sums, and then of its deltas.
@@ -76,7 +93,7 @@ float total_loss = 0.0;
 
 // Where in `tile` a layer's inputs start, and where the deltas of its outputs do, counted in
 // neurons.
-uint first_value(uint layer) { return ON_CHIP && layer > 0 ? INPUTS + (layer - 1) * WIDTH : 0; }
+uint first_value(uint layer) { return ON_CHIP && layer > 0 ? INPUT_COUNT + (layer - 1) * WIDTH : 0; }
 uint first_delta(uint layer) { return VALUE_NEURONS + (ON_CHIP ? layer * WIDTH : 0); }
 uint first_weight(uint layer) { return layer == 0 ? 0 : FIRST_WEIGHTS + (layer - 1) * WIDTH * WIDTH; }
 // The index in `tile` of fragment `n` of the subgroup's rows, for one neuron.
@@ -87,24 +104,26 @@ float prediction(uint row, uint column) {
 }
 
 #include "field/loss.glsl"
+#include "field/fused_levels.glsl"
 
 // Rows past the end repeat the last one, so that they are finite if it is. Their deltas are 0.
 void load_features() {
     bool is_full = tile_row + TILE_ROWS <= rows;
-    if (is_full) UNROLLED(pass, (INPUTS * SUBGROUP_VECTORS + LANES - 1) / LANES) {
-        uint i = min(pass * LANES + gl_SubgroupInvocationID, INPUTS * SUBGROUP_VECTORS - 1);
+    if (is_full) UNROLLED(pass, (STORED_INPUTS * SUBGROUP_VECTORS + LANES - 1) / LANES) {
+        uint i = min(pass * LANES + gl_SubgroupInvocationID, STORED_INPUTS * SUBGROUP_VECTORS - 1);
         uint neuron = i / SUBGROUP_VECTORS;
         tile[tile_index(neuron, 0) + i % SUBGROUP_VECTORS] =
-            InQuads(uvec2(features)).items[(neuron * pitch + tile_row + subgroup_row) / 8 + i % SUBGROUP_VECTORS];
+            InQuads(uvec2(stored)).items[(neuron * pitch + tile_row + subgroup_row) / 8 + i % SUBGROUP_VECTORS];
     }
-    else [[dont_unroll]] for (uint i = gl_SubgroupInvocationID; i < INPUTS * SUBGROUP_VECTORS; i += LANES) {
+    else [[dont_unroll]] for (uint i = gl_SubgroupInvocationID; i < STORED_INPUTS * SUBGROUP_VECTORS; i += LANES) {
         uint neuron = i / SUBGROUP_VECTORS, first = tile_row + subgroup_row + i % SUBGROUP_VECTORS * 8;
         uvec4 vector = uvec4(0);
         UNROLLED(e, 8) {
-            vector[e / 2] |= load(uvec2(features), TYPE_U16, neuron * pitch + min(first + e, rows - 1)) << e % 2 * 16;
+            vector[e / 2] |= load(uvec2(stored), TYPE_U16, neuron * pitch + min(first + e, rows - 1)) << e % 2 * 16;
         }
         tile[tile_index(neuron, 0) + i % SUBGROUP_VECTORS] = vector;
     }
+    if (STORED_INPUTS < INPUT_COUNT) encode_levels();
     subgroupBarrier();
 }
 
@@ -121,17 +140,33 @@ void spill(uint neuron, uint scratch_neuron, uint count, bool back) {
     }
 }
 
+// The fragment that starts `offset` elements into the matrix at `first`.
+FragmentA load_weights(uint first, uint offset) {
+    FragmentA fragment;
+    if (IN_FRAGMENT_LAYOUT) {
+        // A swizzle of the load itself would make four loads of it.
+        uvec4 words = advanced(uvec2(weights), first / 8 + gl_SubgroupInvocationID).items[offset / 8];
+        words = words.A_ORDER;
+        UNROLLED(e, 2 * FOUR) fragment[e] = UNPACK_PAIR(words[e / 2])[e % 2];
+    } else coopMatLoad(fragment, InQuads(uvec2(weights)).items, (first + offset) / 8, FRAGMENT_K / 8, BY_ROW);
+    return fragment;
+}
+
+// A loop that is unrolled if the constant `unrolls` holds. One of its two levels has a single iteration.
+#define LOOP(i, end, step, unrolls) for (uint outer = 0; outer < (unrolls ? 1 : end); outer += step) \
+    [[unroll]] for (uint inner = 0, i = outer; inner < (unrolls ? end : 1); inner += step, i += step)
+#define ALONG_K(k, len) LOOP(k, len, FRAGMENT_K, UNROLLS)
+#define HIDDEN_LAYERS(layer) LOOP(layer, HIDDEN, 1, UNROLLS && HIDDEN <= 3)
+
 // `sums` = `fragments_m` fragments of packed weights from `first` · `k_len` neurons of `tile` from
 // `neuron`. It ends with a barrier, so those may be overwritten afterwards.
 #define MULTIPLY(fragments_m, first, k_len, neuron) { \
     UNROLLED(i, (fragments_m) * FRAGMENTS_N) sums[i] = Accumulator(0.0); \
-    for (uint k = 0; k < (k_len); k += FRAGMENT_K) { \
+    ALONG_K(k, k_len) { \
         FragmentB b[FRAGMENTS_N]; \
         UNROLLED(j, FRAGMENTS_N) coopMatLoad(b[j], tile, tile_index((neuron) + k, j), TILE_PITCH, BY_ROW); \
         UNROLLED(i, fragments_m) { \
-            FragmentA a; \
-            coopMatLoad(a, InQuads(uvec2(weights)).items, \
-                ((first) + (i * (k_len) + k) * FRAGMENT_M) / 8, FRAGMENT_K / 8, BY_ROW); \
+            FragmentA a = load_weights(first, (i * (k_len) + k) * FRAGMENT_M); \
             UNROLLED(j, FRAGMENTS_N) sums[i * FRAGMENTS_N + j] = coopMatMulAdd(a, b[j], sums[i * FRAGMENTS_N + j]); \
         } \
     } \
@@ -185,11 +220,10 @@ uint result_index(uint i) {
 }
 
 void forward() {
-    MULTIPLY(FRAGMENTS_M, 0, INPUTS, 0)
-    for (uint layer = 0;; layer++) {
+    MULTIPLY(FRAGMENTS_M, 0, INPUT_COUNT, 0)
+    HIDDEN_LAYERS(layer) {
         finish_hidden(layer);
-        if (layer + 1 == HIDDEN) break;
-        MULTIPLY(FRAGMENTS_M, first_weight(layer + 1), WIDTH, first_value(layer + 1))
+        if (layer + 1 < HIDDEN) MULTIPLY(FRAGMENTS_M, first_weight(layer + 1), WIDTH, first_value(layer + 1))
     }
     for (uint chunk = 0; chunk < OUTPUTS; chunk += CHUNK) {
         MULTIPLY(CHUNK_FRAGMENTS_M, first_weight(HIDDEN) + chunk * WIDTH, WIDTH, first_value(HIDDEN))
@@ -214,7 +248,8 @@ void finish_deltas(uint layer, uint count) {
 void backward() {
     finish_deltas(HIDDEN, OUTPUTS);
     MULTIPLY(FRAGMENTS_M, ALL_WEIGHTS + first_weight(HIDDEN), OUTPUTS, first_delta(HIDDEN))
-    for (uint layer = HIDDEN - 1;; layer--) {
+    HIDDEN_LAYERS(done) {
+        uint layer = HIDDEN - 1 - done;
         UNROLLED(i, FRAGMENTS_M * FRAGMENTS_N) {
             AccumulatorF16 stored;
             coopMatLoad(stored, tile,
@@ -225,11 +260,10 @@ void backward() {
                 tile_index(first_delta(layer) + i / FRAGMENTS_N * FRAGMENT_M, i % FRAGMENTS_N), TILE_PITCH, BY_ROW);
         }
         finish_deltas(layer, WIDTH);
-        if (layer == 0) break;
-        if (!ON_CHIP) spill(0, (layer - 1) * WIDTH, WIDTH, true);
-        MULTIPLY(FRAGMENTS_M, ALL_WEIGHTS + first_weight(layer), WIDTH, first_delta(layer))
+        if (layer > 0 && !ON_CHIP) spill(0, (layer - 1) * WIDTH, WIDTH, true);
+        if (layer > 0) MULTIPLY(FRAGMENTS_M, ALL_WEIGHTS + first_weight(layer), WIDTH, first_delta(layer))
     }
-    if (FEATURE_GRADIENT) for (uint chunk = 0; chunk < INPUTS; chunk += CHUNK) {
+    if (FEATURE_GRADIENT) for (uint chunk = 0; chunk < INPUT_COUNT; chunk += CHUNK) {
         MULTIPLY(CHUNK_FRAGMENTS_M, ALL_WEIGHTS + chunk * WIDTH, WIDTH, first_delta(0))
         UNROLLED(i, CHUNK_FRAGMENTS_M * FRAGMENTS_N) {
             uint first = (chunk + i / FRAGMENTS_N * FRAGMENT_M) * pitch
@@ -253,7 +287,7 @@ Accumulator d_weights[GRADIENT_FRAGMENTS > 0 ? GRADIENT_FRAGMENTS : 1];
 // layer's columns). Fragments past a layer's end repeat its last one.
 uvec4 gradient_fragment(uint i) {
     uint layer = i < FIRST_FRAGMENTS ? 0 : min((i - FIRST_FRAGMENTS) / HIDDEN_FRAGMENTS + 1, HIDDEN);
-    uint columns = layer == 0 ? INPUTS : WIDTH, count = columns * (layer == HIDDEN ? OUTPUTS : WIDTH) / FRAGMENT_SIZE;
+    uint columns = layer == 0 ? INPUT_COUNT : WIDTH, count = columns * (layer == HIDDEN ? OUTPUTS : WIDTH) / FRAGMENT_SIZE;
     uint per_subgroup = (count + SUBGROUP_COUNT - 1) / SUBGROUP_COUNT, per_row = columns / FRAGMENT_N;
     uint index = layer == 0 ? i : i - FIRST_FRAGMENTS - (layer - 1) * HIDDEN_FRAGMENTS;
     // With whole rows of fragments, the loads differ by constants.
@@ -267,12 +301,12 @@ uvec4 gradient_fragment(uint i) {
 
 void add_weight_gradient() {
     barrier();
-    for (uint k = 0; k < TILE_ROWS / 8; k += FRAGMENT_K / 8) UNROLLED(i, GRADIENT_FRAGMENTS) {
+    ALONG_K(k, TILE_ROWS) UNROLLED(i, GRADIENT_FRAGMENTS) {
         uvec4 fragment = gradient_fragment(i);
         FragmentA deltas;
         FragmentB values;
-        coopMatLoad(deltas, tile, (first_delta(fragment.x) + fragment.y) * TILE_PITCH + k, TILE_PITCH, BY_ROW);
-        coopMatLoad(values, tile, (first_value(fragment.x) + fragment.z) * TILE_PITCH + k, TILE_PITCH, BY_COLUMN);
+        coopMatLoad(deltas, tile, (first_delta(fragment.x) + fragment.y) * TILE_PITCH + k / 8, TILE_PITCH, BY_ROW);
+        coopMatLoad(values, tile, (first_value(fragment.x) + fragment.z) * TILE_PITCH + k / 8, TILE_PITCH, BY_COLUMN);
         d_weights[i] = coopMatMulAdd(deltas, values, d_weights[i]);
     }
     barrier();
@@ -290,7 +324,10 @@ void main() {
         // There is one tile then. Saying so keeps compilers from hoisting addresses into scarce registers.
         if (BACKWARD && !ON_CHIP) break;
     }
-    if (MODE == BACKWARD_FROM_LOSS) store_float(target, TYPE_F32, gl_GlobalInvocationID.x, total_loss);
+    if (MODE == BACKWARD_FROM_LOSS) {
+        float sum = subgroupAdd(total_loss);
+        if (subgroupElect()) store_float(target, TYPE_F32, gl_WorkGroupID.x * SUBGROUP_COUNT + gl_SubgroupID, sum);
+    }
     UNROLLED(i, GRADIENT_FRAGMENTS) {
         uvec4 fragment = gradient_fragment(i);
         uint first = gl_WorkGroupID.x * ALL_WEIGHTS + first_weight(fragment.x) + fragment.y * fragment.w + fragment.z;

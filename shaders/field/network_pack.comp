@@ -1,5 +1,5 @@
 #version 460
-// Packs an MLP's weights so that each A fragment is contiguous, [output / m, input / k, m, k], and
+// Packs an MLP's weights so that each A fragment is contiguous, [output / m, input / k, fragment], and
 // loads from few cache lines. The transposed matrices, for the backward pass, follow the plain
 // ones. One invocation moves one weight, and a workgroup consecutive ones.
 #define NARROW
@@ -11,10 +11,15 @@ layout(push_constant) uniform Arguments {
     In weights;
     Out target;
     uint inputs, width, hidden, outputs, count, m, k;
+    // A table with four bits an entry: which bit of an element's row-major index in its fragment each bit of its
+    // packed index stands for.
+    uint order;
 };
 
 uint packed_index(uint row, uint column, uint columns) {
-    return row / m * m * columns + column / k * m * k + row % m * k + column % k;
+    uint plain = row % m * k + column % k, place = 0;
+    UNROLLED(bit, 8) place |= (plain >> (order >> 4 * bit & 15) & 1) << bit;
+    return row / m * m * columns + column / k * m * k + place;
 }
 
 void main() {

@@ -7,7 +7,7 @@ layout(local_size_x_id = 0) in;
 
 layout(push_constant) uniform Arguments {
     Out state;
-    // Not 0 if some of the gradient is not finite. It is cleared for the next step.
+    // Two words, not both 0 if some of the gradient is not finite. They are cleared for the next step.
     Out overflow;
     // The sum of the losses. It is unused if `max_loss_scale` is 0.
     In loss;
@@ -25,10 +25,10 @@ const float MIN_LOSS_SCALE = 1.0 / 256.0;
 float state_float(uint word) { return uintBitsToFloat(state.words[word]); }
 
 void main() {
-    bool skips = overflow.words[0] != 0, scales = max_loss_scale != 0.0;
+    bool skips = (overflow.words[0] | overflow.words[1]) != 0, scales = max_loss_scale != 0.0;
     uint steps = state.words[STATE_STEPS], streak = state.words[STATE_STREAK] + 1;
     float scale = state_float(STATE_LOSS_SCALE);
-    overflow.words[0] = 0;
+    overflow.words[0] = overflow.words[1] = 0;
     state.words[STATE_SKIPS] = uint(skips);
     state.words[STATE_UNSCALE] = floatBitsToUint(scales ? factor / scale : factor);
     state.words[STATE_STEPS] = steps + uint(!skips);

@@ -85,6 +85,12 @@ impl MatrixUnits {
 }
 
 impl Description {
+    /// A low estimate of the cache that all compute units share, for which Vulkan has no query.
+    pub(crate) fn l2_bytes(&self) -> u64 {
+        let is_large = self.architecture == Architecture::Nvidia && self.compute_units >= 100;
+        if is_large { 40 << 20 } else { 4 << 20 }
+    }
+
     /// A common card of the family, or its integrated GPU.
     fn typical(architecture: Architecture, kind: AdapterKind) -> Self {
         use Architecture::*;

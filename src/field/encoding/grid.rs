@@ -1,9 +1,9 @@
 //! Launches a grid's kernels.
 
 use super::levels::Levels;
-use super::{Adjoints, Batch};
+use super::{Adjoints, Batch, Encoded};
 use crate::field::config::{self, HashFunction, Interpolation};
-use crate::field::feature_major::{aligned, optional, pitch};
+use crate::field::feature_major::{self, aligned, optional, pitch};
 use crate::field::random::Pcg32;
 use crate::field::sums::Sums;
 use crate::ops::{compiles_slowly, local_size, type_code};
@@ -19,6 +19,19 @@ const COPYING_ROWS: usize = 4096;
 /// The most levels that one invocation loops over, which keeps it within lavapipe's iteration
 /// limit.
 const MAX_LEVELS_PER_LAUNCH: u32 = 32;
+/// A level whose table is larger than this mostly misses a compute unit's cache.
+const CACHED_BYTES: u64 = 512 << 10;
+
+/// The finest levels of a grid, which a network's kernel encodes for itself.
+pub(in crate::field) struct FusedLevels<'a> {
+    pub settings: &'a config::Grid,
+    pub axes: u32,
+    pub points: &'a Tensor,
+    pub levels: &'a Tensor,
+    pub table: Tensor,
+    /// Their time, in multiply-adds.
+    pub work: u64,
+}
 
 pub(super) struct GridEncoder {
     pub settings: config::Grid,
@@ -92,6 +105,12 @@ impl GridEncoder {
         if self.settings.interpolation == Interpolation::Nearest { 1 } else { 2 }
     }
 
+    /// The time for which each row visits `levels` levels, in multiply-adds.
+    fn work(&self, batch: &Batch, levels: usize) -> u64 {
+        let accesses = batch.rows() as u64 * (levels * self.sides().pow(self.axes as u32)) as u64;
+        accesses * SECTOR * WORK_PER_BYTE
+    }
+
     /// The dispatch grid in which `threads_per_row` invocations share `rows_per_thread` rows. Its y
     /// is `height`, and each row visits `levels` levels in all.
     fn grid(
@@ -101,15 +120,42 @@ impl GridEncoder {
         [threads_per_row, rows_per_thread, height, levels]: [usize; 4],
     ) -> Grid {
         let (rows, threads) = (batch.rows(), local_size(batch.context()));
-        let accesses = rows as u64 * (levels * self.sides().pow(self.axes as u32)) as u64;
         let workgroups = rows.div_ceil(threads as usize / threads_per_row * rows_per_thread);
         Grid::of_workgroups(name, [workgroups, height, 1], threads)
-            .with_work(accesses * SECTOR * WORK_PER_BYTE)
+            .with_work(self.work(batch, levels))
     }
 
+    /// Encodes the coarse levels in `f16`, and leaves the others to a network's kernel. `None` if it
+    /// can take none, or would gain nothing.
+    pub fn encode_coarse<'a>(&'a self, batch: &Batch<'a>) -> Result<Option<Encoded<'a>>> {
+        let (settings, all) = (&self.settings, &self.levels.all);
+        let (entry_bytes, mut total) = ((self.features() * DType::F16.size()) as u64, 0);
+        // The kernel reads all its levels at once, so they have to fit the device's cache together.
+        let room = batch.context().description().l2_bytes() / 5 * 3;
+        let finest = all.iter().rev().take(MAX_LEVELS_PER_LAUNCH as usize);
+        let fits = |&bytes: &u64| {
+            total += bytes;
+            bytes > CACHED_BYTES && total <= room
+        };
+        let fine = finest.map(|level| level.entries * entry_bytes).take_while(fits).count();
+        let coarse = all.len() - fine;
+        if fine == 0 || self.sides() == 1 || settings.hash == HashFunction::Rng {
+            return Ok(None);
+        }
+        let (table, shape) = (aligned(&batch.params)?, [coarse * self.features(), batch.rows()]);
+        let stored = feature_major::allocate(batch.context(), shape, DType::F16)?;
+        if coarse > 0 {
+            self.encode(&Batch { params: table.clone(), ..*batch }, &stored)?;
+        }
+        let (points, levels, work) = (batch.points, &self.table_of_levels, self.work(batch, fine));
+        let fused = FusedLevels { settings, axes: self.axes as u32, points, levels, table, work };
+        Ok(Some(Encoded { stored, fused: Some(fused) }))
+    }
+
+    /// Encodes as many of the first levels as `target` has room for.
     pub fn encode(&self, batch: &Batch, target: &Tensor) -> Result<()> {
         let (context, table, count) =
-            (batch.context(), aligned(&batch.params)?, self.levels.all.len());
+            (batch.context(), aligned(&batch.params)?, target.shape()[0] / self.features());
         let shuffles = Features::SUBGROUPS
             | Features::FULL_SUBGROUPS
             | Features::STORAGE_8

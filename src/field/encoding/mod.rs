@@ -9,6 +9,7 @@ mod levels;
 
 use std::ops::Range;
 
+pub(super) use grid::FusedLevels;
 use grid::GridEncoder;
 use serde_json::Value;
 
@@ -43,6 +44,20 @@ pub(super) struct Batch<'a> {
     pub direction: Option<&'a Tensor>,
     pub first_axis: usize,
     pub params: Tensor,
+}
+
+/// The inputs of a fused network.
+pub(super) struct Encoded<'a> {
+    /// The first features, from [`feature_major::allocate`].
+    pub stored: Tensor,
+    /// The others, unless all are stored.
+    pub fused: Option<FusedLevels<'a>>,
+}
+
+impl From<Tensor> for Encoded<'_> {
+    fn from(stored: Tensor) -> Self {
+        Self { stored, fused: None }
+    }
 }
 
 /// The derivatives by an encoder's values and tangents, feature-major and of one type. A batch has
@@ -160,6 +175,19 @@ impl Encoder {
     pub fn encode(&self, batch: &Batch, dtype: DType) -> Result<Tensor> {
         let target = feature_major::allocate(batch.context(), [self.width, batch.rows()], dtype)?;
         self.encode_into(batch, &target).map(|()| target)
+    }
+
+    /// The values in `f16`. If the network `takes_levels`, a grid leaves its fine ones to it.
+    pub fn encode_for_network<'a>(
+        &'a self,
+        batch: &Batch<'a>,
+        takes_levels: bool,
+    ) -> Result<Encoded<'a>> {
+        let partly = match &self.node {
+            Node::Grid(grid) if takes_levels => grid.encode_coarse(batch)?,
+            _ => None,
+        };
+        partly.map_or_else(|| self.encode(batch, DType::F16).map(Encoded::from), Ok)
     }
 
     /// The features that are not padding.

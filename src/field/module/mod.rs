@@ -124,7 +124,8 @@ impl Module {
             Ok((network.clone(), mlp))
         };
         let network = network.map(build).transpose()?;
-        let fused = network.as_ref().and_then(|network| Fused::new(context, network.1, precision));
+        let fused = network.as_ref().map(|network| Fused::new(context, network.1, precision));
+        let fused = fused.transpose()?.flatten();
         log::debug!("a field of {} features; fused as {fused:?}", encoder.width);
         let (context, encoding) = (context.clone(), encoding.clone());
         Ok(Self(Arc::new(Parts {

@@ -103,16 +103,23 @@ impl ForwardContext {
         )
     }
 
-    /// The outputs. A network that is not fused keeps its layers only if it `keeps`.
+    /// The outputs. What a backward pass needs is there afterwards only if it `keeps`.
     fn run(&mut self, keeps: bool) -> Result<Tensor> {
         if self.rows() == 0 {
             return self.blank_outputs();
         }
-        let (module, features) = (self.module.clone(), self.encode(None)?);
+        let module = self.module.clone();
+        if let Some(fused) = module.0.fused.as_ref().filter(|_| !keeps) {
+            let (packed, takes_levels) =
+                (fused.pack(&self.weights()?)?, fused.takes_levels(module.context()));
+            let features = module.0.encoder.encode_for_network(&self.batch(None)?, takes_levels)?;
+            return fused.infer(&packed, &features);
+        }
+        let features = self.encode(None)?;
         match (&module.0.fused, module.mlp()) {
             (Some(fused), _) => {
                 let packed = fused.pack(&self.weights()?)?;
-                let outputs = fused.infer(&packed, &features)?;
+                let outputs = fused.infer(&packed, &features.clone().into())?;
                 self.kept = Kept::Fused(Box::new(Operands { features, packed }));
                 Ok(outputs)
             }
@@ -155,19 +162,23 @@ impl ForwardContext {
 
     fn add_gradients(&self, d_outputs: &Tensor, targets: &Targets) -> Result<()> {
         let (module, needs) = (&self.module, self.needs(targets));
-        let values = match (&self.kept, &module.0.fused, module.mlp()) {
+        let pass_on =
+            |values| self.through_encoding(None, Adjoints { values, tangents: None }, targets);
+        match (&self.kept, &module.0.fused, module.mlp()) {
             (Kept::Fused(operands), Some(fused), _) => {
                 let Operands { features, packed } = &**operands;
                 let d_outputs = aligned(d_outputs)?;
                 let source = Source::Gradient(&d_outputs);
-                fused.backward(packed, features, source, needs).map(|[d_features, _]| d_features)?
+                fused.backward([packed, features], source, needs, pass_on).map(drop)
             }
-            (Kept::Layers(layers), _, Some(network)) => {
-                network.backward(&self.weights()?, layers, &d_outputs.contiguous()?, needs)?
-            }
-            _ => Some(feature_major::from_view(d_outputs.t()?)?),
-        };
-        self.through_encoding(None, Adjoints { values, tangents: None }, targets)
+            (Kept::Layers(layers), _, Some(network)) => pass_on(network.backward(
+                &self.weights()?,
+                layers,
+                &d_outputs.contiguous()?,
+                needs,
+            )?),
+            _ => pass_on(Some(feature_major::from_view(d_outputs.t()?)?)),
+        }
     }
 
     /// Adds the gradients of the sum of `d_outputs` times the outputs' tangents. Returns those
@@ -311,13 +322,10 @@ impl Module {
         let targets = Targets { input: None, params: Some(sums.clone()) };
         if let Some(fused) = self.0.fused.as_ref().filter(|fused| fused.takes_loss()) {
             let (packed, features) = (fused.pack(&pass.weights()?)?, pass.encode(None)?);
-            let [values, losses] = fused.backward(
-                &packed,
-                &features,
-                Source::Loss(objective),
-                pass.needs(&targets),
-            )?;
-            pass.through_encoding(None, Adjoints { values, tangents: None }, &targets)?;
+            let pass_on =
+                |values| pass.through_encoding(None, Adjoints { values, tangents: None }, &targets);
+            let (source, needs) = (Source::Loss(objective), pass.needs(&targets));
+            let losses = fused.backward([&packed, &features], source, needs, pass_on)?;
             return Ok(losses.expect("a pass from a loss gives its terms"));
         }
         let [d_outputs, losses] = objective.evaluate(&pass.run(true)?)?;

@@ -1,39 +1,29 @@
-//! Launches `network_fused.comp`, and chooses its tile.
+//! Launches `network_fused.comp`.
 
+use super::tile::Tile;
 use super::{ALIGNMENT, Mlp};
 use crate::field::config::{Activation, Loss};
+use crate::field::encoding::{Encoded, FusedLevels};
 use crate::field::feature_major::{self, MAX_TILE_ROWS, optional};
 use crate::field::sums::Sums;
 use crate::field::trainer::Objective;
 use crate::ops::{
-    MATRIX_UNIT_SPEEDUP, allows_matrix_subgroups, compiles_slowly, local_size, matrix_units,
+    FragmentLayouts, MATRIX_UNIT_SPEEDUP, compiles_slowly, local_size, matrix_units, type_code,
 };
 use crate::runtime::kernels::{self, codes};
 use crate::runtime::{Arg, Grid};
-use crate::vk::MatrixUnits;
-use crate::{Context, DType, MatrixShape, Result, Tensor};
+use crate::{Context, DType, Features, MatrixShape, Result, Tensor};
 
 const NAME: &str = "network_fused";
 /// These keep an invocation within lavapipe's iteration limit.
 const MAX_HIDDEN: usize = 32;
 const MAX_OUTPUTS: usize = 256;
 const MAX_TILES_PER_WORKGROUP: usize = 16;
-/// The most registers that an invocation gives to a layer's sums, and to the weights' gradient.
-const MAX_SUMS: usize = 64;
-const MAX_GRADIENT: usize = 96;
 /// The workgroups that a compute unit holds at once, if all layers are on chip.
 const RESIDENT: usize = 4;
 
-/// How a workgroup's tile of rows is divided.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Tile {
-    /// The fragments along the batch that one subgroup computes.
-    fragments_n: usize,
-    /// The subgroups of a workgroup.
-    subgroups: usize,
-    /// Whether all layers' activations and deltas stay in shared memory.
-    on_chip: bool,
-}
+/// `order` of `network_pack.comp` for fragments that stay row-major.
+const ROW_MAJOR: u32 = 0x7654_3210;
 
 /// A network that this device runs in one kernel.
 #[derive(Clone, Debug)]
@@ -42,6 +32,8 @@ pub(in crate::field) struct Fused {
     fragment: MatrixShape,
     forward: Tile,
     backward: Tile,
+    /// `order` of `network_pack.comp`, if the fragment layout is known.
+    order: Option<u32>,
 }
 
 /// What a backward pass starts from.
@@ -61,71 +53,41 @@ struct Written<'a> {
     weight_gradient: bool,
 }
 
-impl Tile {
-    fn rows(self, fragment: MatrixShape) -> usize {
-        self.fragments_n * self.subgroups * fragment.n as usize
-    }
-
-    fn is_in_registers(self, network: &Mlp, units: &MatrixUnits, registers: u32) -> bool {
-        let (lanes, [a, b, _]) = (units.usual_lanes as usize, units.fragment_registers());
-        let sums = network.width * self.fragments_n * units.usual_shape[1] as usize / lanes;
-        let gradient =
-            if self.on_chip { network.n_params().div_ceil(lanes * self.subgroups) } else { 0 };
-        let others = (a + self.fragments_n as u32 * b + units.other_registers) as usize;
-        sums <= MAX_SUMS
-            && gradient <= MAX_GRADIENT
-            && sums + gradient + others <= registers as usize
-    }
-
-    fn fits(
-        self,
-        context: &Context,
-        network: &Mlp,
-        (fragment, units): (MatrixShape, &MatrixUnits),
-        backward: bool,
-    ) -> bool {
-        let (Mlp { inputs, width, hidden, outputs, .. }, rows) = (*network, self.rows(fragment));
-        let neurons = match (backward, self.on_chip) {
-            (false, _) => inputs.max(width),
-            (true, false) => inputs.max(width) + outputs.max(width),
-            (true, true) => inputs + 2 * hidden * width + outputs,
-        };
-        let shared_bytes = neurons * (rows + 8) * 2 + ALIGNMENT * (rows + 4) * 4;
-        self.is_in_registers(network, units, context.description().registers)
-            && rows <= MAX_TILE_ROWS
-            && rows.is_multiple_of(fragment.k as usize)
-            && shared_bytes <= context.limits().max_shared_memory as usize
-            && allows_matrix_subgroups(context, self.subgroups as u32)
-    }
-}
-
 impl Fused {
-    pub fn new(context: &Context, network: Mlp, precision: DType) -> Option<Self> {
+    pub fn new(context: &Context, network: Mlp, precision: DType) -> Result<Option<Self>> {
+        let Some(fused) = Self::row_major(context, network, precision) else { return Ok(None) };
+        let order = FragmentLayouts::of(context, DType::F16)?.map(|layouts| {
+            let side = layouts.side;
+            let source =
+                |index| layouts.packed_a(index).iter().fold(0, |at, next| at * side + next);
+            let bits = 2 * side.ilog2();
+            // A smaller fragment leaves the table's last entries as they are.
+            FragmentLayouts::bit_tables(side * side, source)[0]
+                | ROW_MAJOR & u32::MAX.unbounded_shl(4 * bits)
+        });
+        Ok(Some(Self { order, ..fused }))
+    }
+
+    fn row_major(context: &Context, network: Mlp, precision: DType) -> Option<Self> {
         let both @ (fragment, _) = matrix_units(context, DType::F16).filter(|(shape, _)| {
             [shape.m, shape.n, shape.k].iter().all(|&side| ALIGNMENT.is_multiple_of(side as usize))
                 && context.adapter().matrices().with_f16_sums.contains(shape)
         })?;
         let usable = precision == DType::F16
+            && context.features().contains(Features::SUBGROUPS)
             && [16, 32, 64, 128].contains(&network.width)
             && (1..=MAX_HIDDEN).contains(&network.hidden)
             && network.outputs <= MAX_OUTPUTS
             // Their slopes do not follow from their values.
             && ![Activation::Sine, Activation::Silu].contains(&network.activation);
-        let fragment_counts: &[usize] = if compiles_slowly(context) { &[1] } else { &[2, 1] };
-        let tiles = |on_chip, counts: &'static [usize]| {
-            counts.iter().flat_map(move |&subgroups| {
-                fragment_counts.iter().map(move |&fragments_n| Tile {
-                    fragments_n,
-                    subgroups,
-                    on_chip,
-                })
-            })
-        };
-        let fits =
-            |backward| move |tile: &Tile| usable && tile.fits(context, &network, both, backward);
-        let forward = tiles(false, &[2, 1]).find(fits(false))?;
-        let backward = tiles(true, &[4]).chain(tiles(false, &[4, 2, 1])).find(fits(true))?;
-        Some(Self { network, fragment, forward, backward })
+        let [forward, backward] = Tile::choose(context, &network, both).filter(|_| usable)?;
+        Some(Self { network, fragment, forward, backward, order: None })
+    }
+
+    /// Whether the kernel can encode a grid's levels in inference.
+    pub fn takes_levels(&self, context: &Context) -> bool {
+        let subgroup_rows = self.forward.fragments_n as u32 * self.fragment.n;
+        self.order.is_some() && context.matrix_lanes().is_multiple_of(subgroup_rows)
     }
 
     /// Whether the kernel can compute the loss too.
@@ -147,13 +109,14 @@ impl Fused {
             count: count as u32,
             m: self.fragment.m,
             k: self.fragment.k,
+            order: self.order.unwrap_or(ROW_MAJOR),
         }
         .launch(context, Grid::linear("network_pack", count, local_size(context)))
         .map(|()| packed)
     }
 
-    pub fn infer(&self, packed: &Tensor, features: &Tensor) -> Result<Tensor> {
-        let rows = features.shape()[1];
+    pub fn infer(&self, packed: &Tensor, features: &Encoded) -> Result<Tensor> {
+        let rows = features.stored.shape()[1];
         let outputs =
             Tensor::allocate(NAME, packed.context(), &[rows, self.network.outputs], DType::F16)?;
         self.launch(
@@ -166,15 +129,17 @@ impl Fused {
         Ok(outputs)
     }
 
-    /// Runs the network again, and adds the weights' gradient to `to`. Returns the features'
-    /// gradient if `to_features`, and the terms of a loss.
+    /// Runs the network again, and adds the weights' gradient to `to`. Returns the terms of a loss.
+    ///
+    /// `pass_on` gets the features' gradient if `to_features`. It runs before the weights' gradient is
+    /// summed, which then overlaps its last kernel.
     pub fn backward(
         &self,
-        packed: &Tensor,
-        features: &Tensor,
+        [packed, features]: [&Tensor; 2],
         source: Source,
         (to, to_features): (Option<&Sums>, bool),
-    ) -> Result<[Option<Tensor>; 2]> {
+        pass_on: impl FnOnce(Option<Tensor>) -> Result<()>,
+    ) -> Result<Option<Tensor>> {
         let (context, rows, tile) = (packed.context(), features.shape()[1], self.backward);
         let Mlp { inputs, width, hidden, outputs, .. } = self.network;
         let tiles = rows.div_ceil(tile.rows(self.fragment));
@@ -185,13 +150,12 @@ impl Fused {
             }
             _ => 1,
         };
-        let (workgroups, threads) =
-            (tiles.div_ceil(tiles_per_workgroup), self.threads(context, tile) as usize);
+        let workgroups = tiles.div_ceil(tiles_per_workgroup);
         let floats = |shape: &[usize]| Tensor::allocate(NAME, context, shape, DType::F32);
         let matrix = |count| feature_major::allocate(context, [count, rows], DType::F16);
 
         let losses = matches!(source, Source::Loss(_))
-            .then(|| floats(&[workgroups * threads]))
+            .then(|| floats(&[workgroups * tile.subgroups]))
             .transpose()?;
         let d_features = to_features.then(|| matrix(inputs)).transpose()?;
         let scratch = match (tile.on_chip, to) {
@@ -206,13 +170,14 @@ impl Fused {
             scratch: scratch.as_ref(),
             weight_gradient: to.is_some(),
         };
-        self.launch(packed, features, Some(source), tiles_per_workgroup, written)?;
+        self.launch(packed, &features.clone().into(), Some(source), tiles_per_workgroup, written)?;
+        pass_on(d_features)?;
         match to.zip(scratch) {
-            Some((to, partial)) if tile.on_chip => to.add(0, &partial.sum(0)?)?,
+            Some((to, partial)) if tile.on_chip => to.add_parts(0, &partial)?,
             Some((to, scratch)) => self.gradient_from_scratch(features, &scratch, to)?,
             None => {}
         }
-        Ok([d_features, losses])
+        Ok(losses)
     }
 
     /// Adds each layer's deltas times its input. The matmuls come first, so that they overlap.
@@ -236,12 +201,13 @@ impl Fused {
     fn launch(
         &self,
         packed: &Tensor,
-        features: &Tensor,
+        features: &Encoded,
         source: Option<Source>,
         tiles_per_workgroup: usize,
         written: Written,
     ) -> Result<()> {
-        let (context, network, rows) = (packed.context(), &self.network, features.shape()[1]);
+        let (context, network, rows) =
+            (packed.context(), &self.network, features.stored.shape()[1]);
         let (tile, passes) = if source.is_some() { (self.backward, 3) } else { (self.forward, 1) };
         let (mode, targets, objective) = match source {
             None => (codes::FORWARD_ONLY, None, None),
@@ -255,8 +221,11 @@ impl Fused {
         let workgroups = rows.div_ceil(tiles_per_workgroup * tile.rows(self.fragment));
         let work = passes * rows as u64 * network.n_params() as u64 / MATRIX_UNIT_SPEEDUP;
         let grid = Grid::of_workgroups(NAME, [workgroups, 1, 1], self.threads(context, tile));
+        let (stored, levels) = (&features.stored, features.fused.as_ref());
+        let of_grid = |number: fn(&FusedLevels) -> u32| levels.map_or(1, number);
+        let work = work + levels.map_or(0, |levels| levels.work);
         kernels::NetworkFused {
-            inputs: network.inputs as u32,
+            input_count: network.inputs as u32,
             width: network.width as u32,
             hidden: network.hidden as u32,
             outputs: network.outputs as u32,
@@ -274,7 +243,23 @@ impl Fused {
             fragment_m: self.fragment.m,
             fragment_n: self.fragment.n,
             fragment_k: self.fragment.k,
-            features: features.input(),
+            in_fragment_layout: self.order.is_some(),
+            unrolls: self.order.is_some() && !compiles_slowly(context),
+            stored_inputs: stored.shape()[0] as u32,
+            end_level: of_grid(|grid| grid.settings.n_levels),
+            axes: of_grid(|grid| grid.axes),
+            features: of_grid(|grid| grid.settings.n_features_per_level),
+            blend: of_grid(|grid| grid.settings.interpolation.code()),
+            hash: of_grid(|grid| grid.settings.hash.code()),
+            fixed_point: levels.is_some_and(|grid| grid.settings.fixed_point_pos),
+            has_direction: false,
+            feature_type: type_code(DType::F16),
+            stored: optional(Some(stored).filter(|stored| !stored.is_empty())),
+            points: optional(levels.map(|grid| grid.points)),
+            direction: Arg::Unused,
+            levels: optional(levels.map(|grid| grid.levels)),
+            jumps: Arg::Unused,
+            table: optional(levels.map(|grid| &grid.table)),
             weights: packed.input(),
             targets: optional(targets),
             pdf: optional(objective.and_then(|objective| objective.pdf)),
@@ -283,7 +268,9 @@ impl Fused {
             d_features: written.d_features.map_or(Arg::Unused, Tensor::output),
             scratch: written.scratch.map_or(Arg::Unused, Tensor::output),
             rows: rows as u32,
-            pitch: feature_major::pitch(Some(features)),
+            pitch: rows.next_multiple_of(MAX_TILE_ROWS) as u32,
+            inputs: of_grid(|grid| grid.points.shape()[1] as u32),
+            first_axis: 0,
             tiles_per_workgroup: tiles_per_workgroup as u32,
             gradient_factor: objective.map_or(0.0, Objective::gradient_factor),
         }

@@ -2,6 +2,7 @@
 
 mod fused;
 mod layered;
+mod tile;
 
 use std::ops::Range;
 

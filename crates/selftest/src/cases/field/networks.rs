@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 use vkiln::DType::{self, F16, F32};
+use vkiln::field::Wanted;
 
 use super::grids::grid;
-use super::problem::Problem;
+use super::problem::{Problem, with};
 use crate::case::Table;
 
 pub const FUSED: &str = "network_fused";
@@ -41,6 +42,7 @@ pub fn behind_grid(precision: DType, network: Value, outputs: usize) -> Problem 
 
 pub fn cases(table: &mut Table) {
     fused(table);
+    fused_levels(table);
     activations(table);
     layered(table);
 }
@@ -77,6 +79,26 @@ fn fused(table: &mut Table) {
         // Where a subgroup has 16 invocations, each holds a whole layer's sums.
         case.matrix_registers = width as u32 + 64;
         case.on_matrix_units(FUSED).also_split(name == "128-wide").slow_in_software(slow);
+    }
+}
+
+/// Grids whose finest levels are so large that inference encodes them in the network's kernel.
+fn fused_levels(table: &mut Table) {
+    for (name, axes, [features, levels, base, log2_size], keys, outputs) in [
+        ("2-features", 3, [2, 5, 9, 18], json!({}), 3),
+        ("1-feature", 2, [1, 17, 8, 19], json!({"per_level_scale": 1.31, "hash": "Prime"}), 3),
+        ("4-features", 4, [4, 3, 7, 17], json!({"interpolation": "Smoothstep"}), 19),
+        ("no-coarse-level", 2, [8, 2, 183, 16], json!({"per_level_scale": 1.01}), 1),
+    ] {
+        let sizes = json!({
+            "n_features_per_level": features, "n_levels": levels,
+            "base_resolution": base, "log2_hashmap_size": log2_size,
+        });
+        let (encoding, network) = (grid(with(sizes, keys)), network(16, 1, "Tanh", "None"));
+        let config = json!({"encoding": encoding, "network": network, "n_output_dims": outputs});
+        let problem = Problem::new(F16, axes, config).wanting(Wanted::empty(), Wanted::empty());
+        let case = problem.rows(139).add(table, format!("fused-levels/{name}"));
+        case.on_matrix_units(FUSED).slow_in_software(name != "2-features");
     }
 }
 
