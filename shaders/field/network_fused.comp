@@ -131,7 +131,11 @@ void load_features() {
 // just what it wrote, so this needs no barrier.
 void spill(uint neuron, uint scratch_neuron, uint count, bool back) {
     Quads spilled = Quads(uvec2(scratch));
-    for (uint i = gl_SubgroupInvocationID; i < count * SUBGROUP_VECTORS; i += LANES) {
+    // Intel's compiler would unroll this, and run out of registers.
+    const uint IN_FLIGHT = UNROLLS ? 4 : 1;
+    [[dont_unroll]] for (uint first = 0; first < count * SUBGROUP_VECTORS; first += IN_FLIGHT * LANES) UNROLLED(j, IN_FLIGHT) {
+        uint i = first + j * LANES + gl_SubgroupInvocationID;
+        if (count * SUBGROUP_VECTORS % (IN_FLIGHT * LANES) != 0 && i >= count * SUBGROUP_VECTORS) continue;
         uint in_tile = tile_index(neuron + i / SUBGROUP_VECTORS, 0) + i % SUBGROUP_VECTORS;
         uint in_scratch = ((scratch_neuron + i / SUBGROUP_VECTORS) * pitch + tile_row + subgroup_row) / 8
             + i % SUBGROUP_VECTORS;
