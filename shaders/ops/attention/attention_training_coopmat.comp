@@ -8,6 +8,8 @@
 // V_HEAD_DIM is HEAD_DIM, a multiple of the fragments' side, and all rows are aligned to 16 bytes.
 //
 // option bf16: BF16
+#define SUBGROUPS
+#extension GL_KHR_shader_subgroup_vote : require
 #include "include/fragments.glsl"
 #include "include/element_pairs.glsl"
 #include "ops/attention/training.glsl"
@@ -32,6 +34,11 @@ shared vec4 rows[TILE_TOKENS];
 
 FragmentA own[2 * DEPTH];
 Accumulator sums[2 * SLICE_FRAGMENTS];
+// Terms can leave f16's range, at either end, where their sum does not. So each sum and its terms are held times
+// 2^shift, which the subgroup lowers whenever a term would reach 2^15, to bring that one to about 2^12.
+const bool SHIFTS = ELEMENT_TYPE == TYPE_F16;
+const int MAX_SHIFT = 60;
+ivec2 shifts = ivec2(SHIFTS ? MAX_SHIFT : 0);
 
 uint scratch_start(uint index) { return (index * SUBGROUP_COUNT + gl_SubgroupID) * SCRATCH_SIZE; }
 uint terms_start(uint sum) { return (sum * SUBGROUP_COUNT + gl_SubgroupID) * TERMS_SIZE; }
@@ -89,21 +96,35 @@ vec2 with_run(vec2 part, uint first_key) {
     return joined(part, run);
 }
 
+// `greatest` is the greatest of this invocation's finite terms, in magnitude bits.
+void make_room(uint sum, uint greatest) {
+    if (!subgroupAny(int(greatest >> 23) + shifts[sum] >= 127 + 15)) return;
+    int shift = max(127 + 12 - int(subgroupMax(greatest) >> 23), -MAX_SHIFT);
+    UNROLLED(c, SLICE_FRAGMENTS) sums[sum * SLICE_FRAGMENTS + c] *= power_of_two(shift - shifts[sum]);
+    shifts[sum] = shift;
+}
+
 void stage_terms(uint tile, uint line) {
     mat2x4 scores = load_run(0), by_weights = PRODUCTS > 1 ? load_run(PRODUCTS - 1) : mat2x4(0.0);
+    vec2 both[8];
+    uvec2 greatest = uvec2(0);
+    UNROLLED(e, 2 * FOUR) {
+        uvec2 in_tile = pair_of(own_token(), line + own_column() + e);
+        vec2 products = vec2(scores[e / 4][e % 4], by_weights[e / 4][e % 4]);
+        both[e] = terms_of(pair_of(first_own, tile) + in_tile, products, rows[in_tile.x]);
+        uvec2 bits = floatBitsToUint(both[e]) & ~SIGN_BIT;
+        greatest = max(greatest, mix(uvec2(0), bits, lessThan(bits, uvec2(INFINITY_BITS))));
+    }
     uvec4 words[2];
-    UNROLLED(word, FOUR) {
-        vec2 both[2];
-        UNROLLED(half_word, FOUR / 2) {
-            uint e = 2 * word + half_word;
-            uvec2 in_tile = pair_of(own_token(), line + own_column() + e);
-            vec2 products = vec2(scores[e / 4][e % 4], by_weights[e / 4][e % 4]);
-            both[half_word] = terms_of(pair_of(first_own, tile) + in_tile, products, rows[in_tile.x]);
+    UNROLLED(sum, SUMS) {
+        if (SHIFTS) make_room(sum, greatest[FIRST_SUM + sum]);
+        UNROLLED(word, FOUR) {
+            vec2 pair = vec2(both[2 * word][FIRST_SUM + sum], both[2 * word + 1][FIRST_SUM + sum]) * power_of_two(shifts[sum]);
+            words[sum][word] = pack_pair(ELEMENT(pair.x), ELEMENT(pair.y));
         }
-        UNROLLED(sum, 2) words[sum][word] = pack_pair(ELEMENT(both[0][sum]), ELEMENT(both[1][sum]));
     }
     uint at = own_run() / ROW_RUNS * TERMS_PITCH + own_run() % ROW_RUNS;
-    if (has_run()) UNROLLED(sum, SUMS) terms[terms_start(sum) + at] = words[FIRST_SUM + sum];
+    if (has_run()) UNROLLED(sum, SUMS) terms[terms_start(sum) + at] = words[sum];
     subgroupBarrier();
 }
 
@@ -127,7 +148,7 @@ void store_sums() {
         // Registers cannot be indexed by a variable.
         UNROLLED(j, SUMS * SLICE_FRAGMENTS) if (j == i) coopMatStore(sums[j], scratch, scratch_start(0), SIDE / 4, BY_ROW);
         subgroupBarrier();
-        mat2x4 run = load_run(0);
+        mat2x4 run = load_run(0) * power_of_two(i < SLICE_FRAGMENTS ? -shifts.x : -shifts.y);
         uint column = gl_WorkGroupID.z * SLICE_COLUMNS + i % SLICE_FRAGMENTS * SIDE + own_column();
         if (has_run()) UNROLLED(e, 2 * FOUR) {
             store_sum(FIRST_SUM + i / SLICE_FRAGMENTS, first_own + own_token(), column + e, run[e / 4][e % 4]);

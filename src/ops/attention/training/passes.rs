@@ -7,7 +7,7 @@ use crate::ops::{allows_matrix_subgroups, type_code};
 use crate::runtime::kernels::{self, codes};
 use crate::runtime::{Arg, Grid};
 use crate::tensor::{DType, Tensor};
-use crate::vk::MatrixShape;
+use crate::vk::{Features, MatrixShape};
 use crate::{Error, Result};
 
 /// As in the shaders.
@@ -130,6 +130,7 @@ impl<'a> Training<'a> {
             + 16 * TILE_TOKENS;
         let fits = [shape.n, shape.k] == [shape.m; 2]
             && [8, 16].contains(&side)
+            && context.features().contains(Features::SUBGROUPS)
             && side * side / 8 <= context.matrix_lanes() as usize
             && head_dim == v_head_dim
             && head_dim.is_multiple_of(side)

@@ -100,8 +100,10 @@ fn add<'a>(
     dropout: f32,
 ) -> &'a mut Case {
     let result = [&qkv[0].shape()[..3], &qkv[2].shape()[3..]].concat();
-    let more = [random(qkv[0].dtype(), result), listed(U32, &KEY.map(f64::from))];
-    let inputs = Vec::from_iter(qkv.into_iter().chain(more).chain(mask));
+    // Unless it follows the values.
+    let gradient = (qkv.len() == GRADIENT).then(|| random(qkv[0].dtype(), result));
+    let key = listed(U32, &KEY.map(f64::from));
+    let inputs = Vec::from_iter(qkv.into_iter().chain(gradient).chain([key]).chain(mask));
     let operator = move |x: &Tensors| {
         let options = options.with_mask(x.get(MASK)).dropout(dropout, &x[DROPOUT_KEY]);
         let result = x[0].attention(&x[1], &x[2], options)?;
@@ -115,6 +117,7 @@ pub fn cases(table: &mut Table) {
     for dtype in [F32, F16, BF16] {
         of_type(table, dtype);
     }
+    ranges(table);
     for head_dims @ [head_dim, v_head_dim] in [[64, 64], [128, 128], [80, 40], [5, 3], [200, 136]] {
         for dtype in [F32, F16] {
             let name = format!("{dtype}-{head_dim}-{v_head_dim}/causal");
@@ -145,6 +148,35 @@ pub fn cases(table: &mut Table) {
         |x| x[0].attention(&x[1], &x[2], AttentionOptions::new().dropout(1.5, &x[3])),
         "dropout",
     );
+}
+
+/// Results that fit `f16`, by way of numbers that do not.
+fn ranges(table: &mut Table) {
+    for (name, [queries, keys], sizes, scale) in [
+        ("large", [70, 3], [0.05, 0.05, 30.0, 4000.0], 0.25),
+        ("small", [40, 2000], [0.1, 0.01, 0.02, 0.06], 512.0),
+    ] {
+        let sized =
+            |(tokens, size): (usize, f64)| random(F16, [1, 1, tokens, 16]).between(-size, size);
+        let inputs = [queries, keys, keys, queries].into_iter().zip(sizes).map(sized).collect();
+        let options = Options { offset: Some(2000), scale: Some(scale), ..PLAIN };
+        add(table, format!("f16-range/{name}-terms"), inputs, None, options, 0.0)
+            .on_matrix_units("attention_training_coopmat");
+    }
+    // The scores are the mask. In each row they are neighbouring floats of another size, and rise.
+    const QUERIES: usize = 40;
+    for keys in [203, 2000] {
+        let score = |at: usize| {
+            let least = -1.3 * 1.45f32.powi((at / keys) as i32 + 25);
+            f64::from(f32::from_bits(least.to_bits() - (at % keys * 5 / keys + at % 3) as u32))
+        };
+        let scores = Vec::from_iter((0..QUERIES * keys).map(score));
+        let mut inputs = qkv(F16, [1, 1], [QUERIES, keys], [16, 16]);
+        inputs[0] = inputs[0].clone().whole(0, 0);
+        let mask = random(F32, [QUERIES, keys]).starting_with(&scores);
+        add(table, format!("f16-range/large-mask-{keys}"), inputs, Some(mask), PLAIN, 0.0)
+            .slow_in_software(keys > 203);
+    }
 }
 
 fn of_type(table: &mut Table, dtype: DType) {
