@@ -4,8 +4,8 @@
 // The softmax does not need the exact maximum, only one so near that the weights fit f16. So `row_max` is
 // raised only when a score passes it by HEADROOM, and most tiles need no reduction and no rescaling.
 //
-// A weight's exponent, (score - row_max) · exp2_scale, is one fma with the row's `offset`. The offset's rounding
-// is like that of a scaled score, and is the same for the whole row.
+// A weight's exponent, (score - row_max) · exp2_scale, is one fma with the row's `offset`. The offset is rounded,
+// which multiplies all weights of the row by one factor, 2^`residual`. The sums' rescaling allows for that.
 //
 // The including shader first declares its tile's constants, `scores`, `accumulators`, `key_bias`, `row_of`,
 // `accumulate_values` and `store_row_statistics`.
@@ -14,9 +14,10 @@
 
 // In powers of two.
 const float HEADROOM = 6.0;
-// From this scaled maximum on, neighbouring floats are so far apart that the offset's rounding could put the
-// weights out of range, and that only the greatest scores count. The row then gets a power of two as its scale.
-const float HUGE_OFFSET = 33554432.0;
+// The offsets from which the residual leaves no headroom (2^20), and could itself leave f16's range (2^28).
+// From the second on, the float below the maximum weighs 2^-16 at most. The row then gets a power of two as its
+// scale, so that the offset is exact and only the greatest scores count.
+const float LARGE_OFFSET = 1048576.0, HUGE_OFFSET = 268435456.0;
 const uint SCRATCH_SIZE = FRAGMENT_SIZE / 4, HELD_ELEMENTS = FRAGMENT_SIZE / LANES;
 // The rows of which an invocation holds elements: in one fragment, and in all.
 const uint HEIGHT = SUMS_HEIGHT > 0 ? SUMS_HEIGHT : HELD_ELEMENTS, HELD_ROWS = Q_FRAGMENTS * HEIGHT;
@@ -46,8 +47,15 @@ void set_row_max(uint r, float maximum, float exp2_scale) {
     bool is_huge = abs(maximum * exp2_scale) >= HUGE_OFFSET;
     row_max[r] = maximum;
     row_scale[r] = is_huge ? separating : exp2_scale;
-    offset[r] = -maximum * row_scale[r];
-    row_limit[r] = is_huge ? maximum : maximum + HEADROOM / exp2_scale;
+    precise float product = maximum * row_scale[r];
+    offset[r] = -product;
+    row_limit[r] = abs(product) >= LARGE_OFFSET ? maximum : maximum + HEADROOM / exp2_scale;
+}
+
+// The exponent of the row's maximum, which would be 0 but for the offset's rounding.
+float residual(uint r) {
+    precise float exponent = fma(row_max[r], row_scale[r], offset[r]);
+    return exponent;
 }
 
 // A barrier has to follow.
@@ -112,9 +120,10 @@ void raise_row_max(float exp2_scale) {
         EACH(e, maxima) highest[held_row(i, e)] = maxima[e];
     }
     UNROLLED(r, HELD_ROWS) {
-        rescale[r] = weight_of(row_max[r], highest[r], exp2_scale);
-        row_sum[r] *= rescale[r];
+        precise float exponent = (row_max[r] - highest[r]) * exp2_scale - residual(r);
         set_row_max(r, highest[r], exp2_scale);
+        rescale[r] = exp2(exponent + residual(r));
+        row_sum[r] *= rescale[r];
     }
     // Changing the scores here too would cost a copy of them where this is skipped.
     UNROLLED(i, Q_FRAGMENTS) {
@@ -128,7 +137,8 @@ void raise_row_max(float exp2_scale) {
 FragmentA weigh(Accumulator block, uint i) {
     EACH(e, block) {
         uint r = held_row(i, e);
-        block[e] = exp2(fma(block[e], row_scale[r], offset[r]));
+        precise float exponent = fma(block[e], row_scale[r], offset[r]);
+        block[e] = exp2(exponent);
         row_sum[r] += block[e];
     }
     return FragmentA(block);
@@ -158,10 +168,14 @@ void normalise_rows(Job job) {
         BROADCAST(total, row_sum, i);
         // Each part is in all the elements that its invocation holds of the row.
         total = reduce_rows(total, true) * (float(HEIGHT) / float(HELD_ELEMENTS));
-        if (SPLIT_KV) EACH(e, total) if (uint(at[e]) % SIDE == 0) {
-            store_row_statistics(job, row_of(job, i) + uint(at[e]) / SIDE, row_max[held_row(i, e)], total[e]);
+        EACH(e, total) {
+            // The merge of the splits takes sums in which the maximum weighs 1.
+            float factor = SPLIT_KV ? exp2(-residual(held_row(i, e))) : normaliser(total[e]);
+            if (SPLIT_KV && uint(at[e]) % SIDE == 0) {
+                store_row_statistics(job, row_of(job, i) + uint(at[e]) / SIDE, row_max[held_row(i, e)], total[e] * factor);
+            }
+            total[e] = factor;
         }
-        EACH(e, total) total[e] = normaliser(total[e]);
         UNROLLED(c, V_STEPS) accumulators[i * V_STEPS + c] = accumulators[i * V_STEPS + c] * total;
     }
 }

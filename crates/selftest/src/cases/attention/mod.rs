@@ -176,7 +176,6 @@ fn lengths(table: &mut Table, dtype: DType) {
     let mut inputs = qkv(dtype, [1, 1], [40, 150], [16, 16]);
     inputs[1] = inputs[1].clone().starting_with(&growing);
     add(table, format!("{dtype}-plain/growing-scores"), inputs, PLAIN);
-    // The last two lie on both sides of where neighbouring scores' weights differ fourfold, and far past it.
     for most in [900, 6000, 60_000] {
         let huge = of([40, 70]).into_iter().map(|input| input.whole(-most, most)).collect();
         add(table, format!("{dtype}-plain/huge-scores-{most}"), huge, PLAIN);
