@@ -63,6 +63,7 @@ pub(crate) use gemm::{MATRIX_UNIT_SPEEDUP, compiles_slowly, matrix_units};
 pub use grid_sample::GridSampleOptions;
 pub use index::{Combine, PadMode};
 pub use integer::IntegerOptions;
+#[cfg(feature = "field")]
 pub(crate) use matmul::FragmentLayouts;
 pub use matmul::PackedWeights;
 pub use norm::{NormGradients, NormOptions};

@@ -86,6 +86,7 @@ impl MatrixUnits {
 
 impl Description {
     /// A low estimate of the cache that all compute units share, for which Vulkan has no query.
+    #[cfg(feature = "field")]
     pub(crate) fn l2_bytes(&self) -> u64 {
         let is_large = self.architecture == Architecture::Nvidia && self.compute_units >= 100;
         if is_large { 40 << 20 } else { 4 << 20 }
