@@ -44,7 +44,9 @@ fn a_dense_target_costs_no_copy() -> Result<()> {
     let usual = kernels_of(&context, || image.conv(&filters, &options))?;
     for target in [of(&shape)?.channels_last()?, of(&shape)?, shifted(&shape)?] {
         let convolve = || image.conv_into(&filters, &options, none, &target);
-        assert_eq!(kernels_of(&context, convolve)?, usual);
+        // The target's order may call for another kernel, but not for a further one.
+        let kernels = kernels_of(&context, convolve)?;
+        assert_eq!(kernels.len(), usual.len(), "{kernels:?} against {usual:?}");
     }
     Ok(())
 }
