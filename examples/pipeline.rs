@@ -19,10 +19,15 @@ use vkiln::{
 const CHUNKS: usize = 16;
 /// With this many, a chunk takes about as long to compute as to move both ways.
 const LAYERS: usize = 3;
+/// The chunks on their way at once: one for each stream.
+const SLOTS: usize = 3;
 
 struct Job {
     inputs: Vec<PinnedBuffer<f32>>,
     outputs: Vec<PinnedBuffer<f32>>,
+    /// Where chunks arrive on the device, and where they leave it. Memory that one stream frees and
+    /// another allocates could be the same block, which would make the streams wait for each other.
+    slots: Vec<[Buffer<f32>; 2]>,
     weights: Tensor,
     /// A chunk's rows and columns.
     shape: [usize; 2],
@@ -31,17 +36,17 @@ struct Job {
 impl Job {
     /// Each layer is `relu(input · weights)`.
     fn run(&mut self, [upload, compute, download]: &[Stream; 3]) -> Result<Duration> {
-        let (start, context) = (Instant::now(), self.weights.context());
-        let relu = Epilogue::new().activation(Activation::Relu);
+        let (start, relu) = (Instant::now(), Epilogue::new().activation(Activation::Relu));
         let layer = |x: Tensor, _| x.matmul_with(&self.weights, relu);
-        for (input, output) in self.inputs.iter().zip(&mut self.outputs) {
-            let chunk = upload.scope(|| {
-                let chunk = Buffer::empty(context, input.len())?;
-                input.upload_to(&chunk)?;
-                Tensor::from_buffer(&chunk, self.shape)
+        let chunks = self.inputs.iter().zip(&mut self.outputs);
+        for ((input, output), [chunk, result]) in chunks.zip(self.slots.iter().cycle()) {
+            upload.scope(|| input.upload_to(chunk))?;
+            compute.scope(|| {
+                let hidden =
+                    (1..LAYERS).try_fold(Tensor::from_buffer(chunk, self.shape)?, layer)?;
+                hidden.matmul_into(&self.weights, relu, &Tensor::from_buffer(result, self.shape)?)
             })?;
-            let result = compute.scope(|| (0..LAYERS).try_fold(chunk, layer))?;
-            download.scope(|| output.download_from(&result.as_buffer()?))?;
+            download.scope(|| output.download_from(result))?;
             download.submit()?;
         }
         download.synchronize()?;
@@ -86,7 +91,9 @@ fn random_job(context: &Context, shape @ [rows, width]: [usize; 2]) -> vkiln::Re
     let inputs = (0..CHUNKS).map(|_| PinnedBuffer::from_slice(context, &random(rows * width)));
     let outputs = (0..CHUNKS).map(|_| PinnedBuffer::zeros(context, rows * width));
     let (inputs, outputs) = (inputs.collect::<Result<_, _>>()?, outputs.collect::<Result<_, _>>()?);
-    Ok(Job { inputs, outputs, weights, shape })
+    let buffer = || Buffer::empty(context, rows * width);
+    let slots = (0..SLOTS).map(|_| Ok([buffer()?, buffer()?])).collect::<vkiln::Result<_>>()?;
+    Ok(Job { inputs, outputs, slots, weights, shape })
 }
 
 fn main() -> Result<()> {
