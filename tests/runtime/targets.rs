@@ -42,11 +42,13 @@ fn a_dense_target_costs_no_copy() -> Result<()> {
     let (shape, options) = ([1, 16, 4, 4], ConvOptions::new());
     let (image, filters) = (of(&shape)?.channels_last()?, of(&[16, 16, 1, 1])?.channels_last()?);
     let usual = kernels_of(&context, || image.conv(&filters, &options))?;
-    for target in [of(&shape)?.channels_last()?, of(&shape)?, shifted(&shape)?] {
-        let convolve = || image.conv_into(&filters, &options, none, &target);
-        // The target's order may call for another kernel, but not for a further one.
-        let kernels = kernels_of(&context, convolve)?;
-        assert_eq!(kernels.len(), usual.len(), "{kernels:?} against {usual:?}");
+    let into = |target| kernels_of(&context, || image.conv_into(&filters, &options, none, &target));
+    assert_eq!(into(of(&shape)?.channels_last()?)?, usual);
+    // `conv_registers` writes only channels-last, and the tiled kernel takes its place.
+    let usual =
+        Vec::from_iter(usual.iter().map(|name| name.replace("conv_registers", "conv_coopmat")));
+    for target in [of(&shape)?, shifted(&shape)?] {
+        assert_eq!(into(target)?, usual);
     }
     Ok(())
 }
