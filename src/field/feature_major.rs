@@ -7,12 +7,17 @@ use crate::{Context, DType, Result, Tensor};
 /// network.
 pub(super) const MAX_TILE_ROWS: usize = 128;
 
+/// The pitch that [`allocate`] gives.
+pub(super) fn padded(rows: usize) -> usize {
+    rows.next_multiple_of(MAX_TILE_ROWS)
+}
+
 pub(super) fn allocate(
     context: &Context,
     [features, rows]: [usize; 2],
     dtype: DType,
 ) -> Result<Tensor> {
-    let shape = [features, rows.next_multiple_of(MAX_TILE_ROWS)];
+    let shape = [features, padded(rows)];
     Tensor::allocate("field", context, &shape, dtype)?.slice(1, ..rows)
 }
 

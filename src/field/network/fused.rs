@@ -4,7 +4,7 @@ use super::tile::Tile;
 use super::{ALIGNMENT, Mlp};
 use crate::field::config::{Activation, Loss};
 use crate::field::encoding::{Encoded, FusedLevels};
-use crate::field::feature_major::{self, MAX_TILE_ROWS, optional};
+use crate::field::feature_major::{self, optional};
 use crate::field::sums::Sums;
 use crate::field::trainer::Objective;
 use crate::ops::{
@@ -57,13 +57,12 @@ impl Fused {
     pub fn new(context: &Context, network: Mlp, precision: DType) -> Result<Option<Self>> {
         let Some(fused) = Self::row_major(context, network, precision) else { return Ok(None) };
         let order = FragmentLayouts::of(context, DType::F16)?.map(|layouts| {
-            let side = layouts.side;
-            let source =
-                |index| layouts.packed_a(index).iter().fold(0, |at, next| at * side + next);
-            let bits = 2 * side.ilog2();
-            // A smaller fragment leaves the table's last entries as they are.
-            FragmentLayouts::bit_tables(side * side, source)[0]
-                | ROW_MAJOR & u32::MAX.unbounded_shl(4 * bits)
+            let (side, size) = (layouts.side, layouts.side.pow(2));
+            let source = |index| {
+                let [row, column] = layouts.packed_a(index);
+                index / size * size + row * side + column
+            };
+            FragmentLayouts::bit_tables(ALIGNMENT * ALIGNMENT, source)[0]
         });
         Ok(Some(Self { order, ..fused }))
     }
@@ -80,7 +79,7 @@ impl Fused {
             && network.outputs <= MAX_OUTPUTS
             // Their slopes do not follow from their values.
             && ![Activation::Sine, Activation::Silu].contains(&network.activation);
-        let [forward, backward] = Tile::choose(context, &network, both).filter(|_| usable)?;
+        let [forward, backward] = usable.then(|| Tile::choose(context, &network, both))??;
         Some(Self { network, fragment, forward, backward, order: None })
     }
 
@@ -268,7 +267,7 @@ impl Fused {
             d_features: written.d_features.map_or(Arg::Unused, Tensor::output),
             scratch: written.scratch.map_or(Arg::Unused, Tensor::output),
             rows: rows as u32,
-            pitch: rows.next_multiple_of(MAX_TILE_ROWS) as u32,
+            pitch: feature_major::padded(rows) as u32,
             inputs: of_grid(|grid| grid.points.shape()[1] as u32),
             first_axis: 0,
             tiles_per_workgroup: tiles_per_workgroup as u32,

@@ -25,6 +25,8 @@ const ELEMENTS_AT_ONCE: usize = 1 << 17;
 pub(in crate::ops::attention) struct Training<'a> {
     problem: &'a Problem,
     dropout: Option<(f32, Tensor)>,
+    /// `None` for the tiled kernel.
+    fragment: Option<MatrixShape>,
 }
 
 /// What a pass reads beside the problem.
@@ -47,7 +49,7 @@ impl<'a> Training<'a> {
         let dropout = options
             .dropout
             .map(|(probability, key)| key.contiguous().map(|key| (probability, key)));
-        Ok(Self { problem, dropout: dropout.transpose()? })
+        Ok(Self { problem, dropout: dropout.transpose()?, fragment: Self::fragment(problem) })
     }
 
     pub fn result(&self) -> Result<Tensor> {
@@ -74,7 +76,7 @@ impl<'a> Training<'a> {
         let keys = self.allocate([kv_len, head_dim], q_len, is_summed)?;
         let values = self.allocate([kv_len, v_head_dim], q_len, is_summed)?;
         // Both sums beside both products spill on Intel's GPUs, and with long heads on AMD's matrix units.
-        let is_crowded = if self.fragment().is_some() {
+        let is_crowded = if self.fragment.is_some() {
             head_dim > SLICE_COLUMNS
         } else {
             self.problem.context().description().rolled_k
@@ -117,10 +119,10 @@ impl<'a> Training<'a> {
         }
     }
 
-    /// The fragments, if the kernel on matrix units takes the problem.
-    fn fragment(&self) -> Option<MatrixShape> {
+    /// The fragments, if the kernel on matrix units takes the problem. `by_rows` has aligned its rows.
+    fn fragment(problem: &Problem) -> Option<MatrixShape> {
         let (Sizes { dtype, head_dim, v_head_dim, .. }, context) =
-            (self.problem.sizes, self.problem.context());
+            (problem.sizes, problem.context());
         let shape = matrix_units(context, dtype)?.0;
         let side = shape.m as usize;
         // The tiles, each subgroup's two products and its terms, and the statistics.
@@ -143,7 +145,7 @@ impl<'a> Training<'a> {
     fn pass(&self, pass: u32, reads: Reads, targets: [Option<&Tensor>; 2]) -> Result<()> {
         let (Problem { qkv: [q, k, v], mask, sizes, .. }, context) =
             (self.problem, self.problem.context());
-        let (v, fragment) = (reads.result.unwrap_or(v), self.fragment());
+        let (v, fragment) = (reads.result.unwrap_or(v), self.fragment);
         let operands = [Some(q), Some(k), Some(v), reads.gradient, mask.as_ref()];
         let table = operands.map(|operand| operand.map_or([0; 4], strides));
         let aligned = operands[..4]

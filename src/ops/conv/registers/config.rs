@@ -117,6 +117,7 @@ impl Problem<'_> {
             return None;
         }
         let rival = if is_large { self.utilisation([TILED_SIDE; 2]) } else { WIDE_UTILISATION };
+        // Of two that are equal, `max_by` takes the last.
         let wide = WIDE.into_iter().rev().filter(|&config| k >= WIDE_K && self.fits(config));
         let wide = wide.map(|config| (config, self.utilisation(self.tile(config))));
         let wide = wide.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|best| best.1 > rival);
