@@ -37,6 +37,8 @@ layout(constant_id = 11) const bool HAS_GRADIENT = true;
 // The sums that the pass makes. Where registers are few, dK and dV take a pass each.
 layout(constant_id = 12) const uint FIRST_SUM = 0;
 layout(constant_id = 13) const uint SUMS = 2;
+// Whether every row of every operand is made of whole, aligned vectors of four.
+layout(constant_id = 14) const bool ALIGNED = true;
 
 layout(push_constant) uniform Arguments {
     In q;
@@ -166,8 +168,13 @@ void store_statistics(uint type, uint query, vec2 part) {
         uvec4 steps = InQuads(uvec2(strides)).items[2];
         Operand own = operand(false, 1);
         uvec2 starts = uvec2(own.start + query * own.stride, batch * steps.x + head * steps.y + query * steps.z);
-        for (uint column = 0; column < V_HEAD_DIM; column++) {
-            row.z += load_float(gradient, type, starts.x + column) * load_float(v, type, starts.y + column);
+        for (uint column = 0; column < V_HEAD_DIM; column += ALIGNED ? 4 : 1) {
+            uvec2 from = starts + column;
+            if (ALIGNED) {
+                row.z += dot(uintBitsToFloat(load4(uvec2(gradient), type, from.x)), uintBitsToFloat(load4(uvec2(v), type, from.y)));
+            } else {
+                row.z += load_float(gradient, type, from.x) * load_float(v, type, from.y);
+            }
         }
     }
     Quads(uvec2(first)).items[at] = floatBitsToUint(vec4(joined(row.xy, part), row.zw));

@@ -192,6 +192,7 @@ impl<'a> Training<'a> {
                         continues: first > 0,
                         first_sum: targets[0].is_none().into(),
                         sums: if pass == codes::TRAINING_STATISTICS { 0 } else { targets.iter().flatten().count() as u32 },
+                        aligned,
                         has_gradient: reads.gradient.is_some(),
                         q: q.input(),
                         k: k.input(),
@@ -238,7 +239,7 @@ impl<'a> Training<'a> {
                 None => {
                     let (element_type, rolled_k) =
                         (type_code(sizes.dtype), context.description().rolled_k);
-                    kernel!(AttentionTrainingTiled { element_type, aligned, rolled_k })
+                    kernel!(AttentionTrainingTiled { element_type, rolled_k })
                         .launch(context, grid("attention_training_tiled", TILED_THREADS, work))?;
                 }
             }

@@ -118,7 +118,8 @@ pub fn cases(table: &mut Table) {
         of_type(table, dtype);
     }
     ranges(table);
-    for head_dims @ [head_dim, v_head_dim] in [[64, 64], [128, 128], [80, 40], [5, 3], [200, 136]] {
+    let sizes = [[32, 32], [24, 36], [64, 64], [128, 128], [80, 40], [5, 3], [200, 136]];
+    for head_dims @ [head_dim, v_head_dim] in sizes {
         for dtype in [F32, F16] {
             let name = format!("{dtype}-{head_dim}-{v_head_dim}/causal");
             add(table, name, qkv(dtype, [1, 1], [70, 90], head_dims), None, CAUSAL, 0.0)
