@@ -27,9 +27,10 @@ const MAX_SPLITS: usize = 256;
 /// How a tile performs: the GFLOP/s of a full compute unit, and the microseconds of a lone step.
 pub(crate) type Speed = (f32, f32);
 
+/// A lone step waits for its loads, so its time here is for operands that are not all in the cache.
 const PLAIN: [(Tiling, Speed); 3] = [
-    (Tiling::PORTABLE, (272.7, 0.25)),
-    (Tiling::plain([128, 64, 16], [8, 8]), (325.8, 0.75)),
+    (Tiling::PORTABLE, (272.7, 0.35)),
+    (Tiling::plain([128, 64, 16], [8, 8]), (325.8, 0.9)),
     (Tiling::plain([32, 32, 16], [4, 4]), (181.8, 0.4)),
 ];
 /// Tiles on cooperative matrices, by a subgroup's fragments along M and N.
