@@ -71,10 +71,12 @@ const uint INPUT_COUNT = COUNTS & 255u, STEP_COUNT = COUNTS >> 8 & 255u, RANK = 
 #define AT(n, value, other) mix(other, value, i == n)
 
 uint step_at(uint i) {
-    uint step = AT(0, STEPS_0, AT(1, STEPS_1, AT(2, STEPS_2, STEPS_3)));
-    step = AT(4, STEPS_4, AT(5, STEPS_5, AT(6, STEPS_6, AT(7, STEPS_7, step))));
-    step = AT(8, STEPS_8, AT(9, STEPS_9, AT(10, STEPS_10, AT(11, STEPS_11, step))));
-    return AT(12, STEPS_12, AT(13, STEPS_13, AT(14, STEPS_14, AT(15, STEPS_15, step))));
+    bvec4 bits = notEqual(uvec4(i) & uvec4(1, 2, 4, 8), uvec4(0));
+    uvec4 low = mix(uvec4(STEPS_0, STEPS_1, STEPS_2, STEPS_3), uvec4(STEPS_4, STEPS_5, STEPS_6, STEPS_7), bits.zzzz);
+    uvec4 high = mix(uvec4(STEPS_8, STEPS_9, STEPS_10, STEPS_11), uvec4(STEPS_12, STEPS_13, STEPS_14, STEPS_15), bits.zzzz);
+    uvec4 four = mix(low, high, bits.wwww);
+    uvec2 two = mix(four.xy, four.zw, bits.yy);
+    return mix(two.x, two.y, bits.x);
 }
 
 uint info_of(uint i) {

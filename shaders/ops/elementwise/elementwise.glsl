@@ -46,14 +46,21 @@ uint offset_of(uint info, uint index) {
     return strides == 0 ? index : offset;
 }
 
+// NVIDIA's compiler seldom unrolls one loop of more than eight steps, and the program then runs as if interpreted,
+// over ten times as slowly. It does unroll two nested loops, if their body has few branches. A loop of two or
+// three it may unroll too late to keep `registers` out of memory, so those are padded.
+const uint PARTS = (STEP_COUNT + 7) / 8;
+const uint PART_STEPS = STEP_COUNT == 2 || STEP_COUNT == 3 ? 4 : (STEP_COUNT + PARTS - 1) / PARTS;
+
 Pack packs[INPUT_COUNT + 1];
 // Each tensor's elements. The target's are the results.
 uvec2 values[(INPUT_COUNT + 1) * ITEMS];
 uvec2 registers[MAX_INPUTS + STEP_COUNT];
 
 uvec2 operand(uint which, uint index) {
-    if (which >= FIRST_SCALAR) return uvec2(from_table(which - FIRST_SCALAR), from_table(which - FIRST_SCALAR + 1));
-    return which == ELEMENT_INDEX ? uvec2(index, 0) : registers[min(which, MAX_INPUTS + STEP_COUNT - 1)];
+    uint at = max(which, FIRST_SCALAR) - FIRST_SCALAR;
+    uvec2 held = mix(registers[min(which, MAX_INPUTS + STEP_COUNT - 1)], uvec2(index, 0), bvec2(which == ELEMENT_INDEX));
+    return mix(held, uvec2(from_table(at), from_table(at + 1)), bvec2(which >= FIRST_SCALAR));
 }
 
 Pack pack_results(uint type) {
@@ -107,7 +114,9 @@ void main() {
             uint at = (i + 1) * ITEMS + (access == ACCESS_BROADCAST ? 0 : item);
             registers[i] = access == ACCESS_VECTOR ? unpack(packs[i], type_of(info), item) : values[at];
         }
-        UNROLLED(i, STEP_COUNT) {
+        UNROLLED(part, PARTS) UNROLLED(in_part, PART_STEPS) {
+            uint i = part * PART_STEPS + in_part;
+            if (i >= STEP_COUNT) continue;
             uint step = step_at(i), index = first + item * spacing;
             uvec2 a = operand(step >> 11 & 127, index), b = operand(step >> 18 & 127, index), c = operand(step >> 25, index);
             uvec2 result = run_step(step, a, b, c, i + 1 == STEP_COUNT ? target_type : TYPE_U32);

@@ -18,6 +18,7 @@
 const uint OPS_0 = OVER_STEPS(OP_BIT, 0u), OPS_1 = OVER_STEPS(OP_BIT, 1u), OPS_2 = OVER_STEPS(OP_BIT, 2u);
 const uint STEP_TYPES = OVER_STEPS(TYPE_BIT, 0u);
 const uint WIDE_TYPES = 1u << TYPE_I64;
+const bool HAS_TESTS = (OPS_0 & (2u << OP_IS_FINITE) - (1u << OP_EQ)) != 0u;
 
 #define USES(code) (((code < 32u ? OPS_0 : code < 64u ? OPS_1 : OPS_2) & 1u << code % 32u) != 0u)
 #define IS(code) (USES(code) && op == code)
@@ -37,7 +38,7 @@ bool float_test(uint op, float a, float b) {
 
 // `precise` keeps the driver from fusing or reordering steps, so a chain gives what its steps would.
 float arithmetic(uint op, float a, float b) {
-    precise float result = op == OP_ADD ? a + b : op == OP_SUB ? a - b : op == OP_MUL ? a * b : a / b;
+    precise float result = mix(mix(a + b, a - b, op == OP_SUB), mix(a * b, a / b, op == OP_DIV), op >= OP_MUL);
     return result;
 }
 
@@ -210,7 +211,7 @@ uvec2 run_step(uint step, uvec2 a, uvec2 b, uvec2 c, uint stored_as) {
         r = a.x != 0 ? b : c;
     } else if (op != OP_COPY && IS_AMONG(FLOAT_TYPES)) {
         vec3 x = uintBitsToFloat(uvec3(a.x, b.x, c.x));
-        r.x = op <= OP_IS_FINITE ? uint(float_test(op, x.x, x.y)) : floatBitsToUint(float_step(op, x.x, x.y, x.z));
+        r.x = HAS_TESTS && op <= OP_IS_FINITE ? uint(float_test(op, x.x, x.y)) : floatBitsToUint(float_step(op, x.x, x.y, x.z));
         if (IS(OP_DIV) && type == TYPE_F32) r.x = floatBitsToUint(nearest_quotient(x.x, x.y, uintBitsToFloat(r.x)));
     } else if (op != OP_COPY && IS_AMONG(~FLOAT_TYPES)) {
         bool signed = kind_of(type) == KIND_INT;

@@ -64,6 +64,7 @@ pub fn usual() -> Vec<Case> {
         case("download", EXACT, download),
         case("add-f32", F32, add),
         case("six-steps-f32", F32, six_steps),
+        case("longest-chain-f32", F32, longest_chain),
         case("sum-f32", F32, sum),
         case("softmax-f32", F32, softmax),
         case("layer-norm-f32", F32, layer_norm),
@@ -226,6 +227,17 @@ fn six_steps(context: &Context, sizes: &Sizes) -> Result<Measurement> {
         |i| (1.0 / (1.0 + (-(a.at(i) * 2.0 + b.at(i))).exp()) * a.at(i) - 0.25).max(b.at(i));
     let expected = |row| (row * width..(row + 1) * width).map(element).collect();
     let steps = || x.expr().mul(2.0).add(&y).sigmoid().mul(&x).sub(0.25).maximum(&y).eval();
+    by_row(context, sizes.passes(3), steps, expected)
+}
+
+/// The same with 16 steps, the most that one dispatch takes.
+fn longest_chain(context: &Context, sizes: &Sizes) -> Result<Measurement> {
+    let [a, b] = [1, 2].map(|seed| Random::signed(seed, sizes.elements()));
+    let (x, y) = (a.tensor(context, sizes.matrix)?, b.tensor(context, sizes.matrix)?);
+    let width = sizes.matrix[1];
+    let element = |i| (0..4).fold(a.at(i), |value, _| (value * 0.5 + b.at(i)).max(0.0) - 0.25);
+    let expected = |row| (row * width..(row + 1) * width).map(element).collect();
+    let steps = || (0..4).fold(x.expr(), |value, _| (value * 0.5 + &y).relu() - 0.25).eval();
     by_row(context, sizes.passes(3), steps, expected)
 }
 
