@@ -23,7 +23,8 @@ layout(push_constant) uniform Arguments {
 
 void main() {
     float factor = HAS_SCALE ? uintBitsToFloat(scale.words[0]) : 1.0;
-    if (magnitude_bits(factor) >= INFINITY_BITS) return;
+    // Clipping gives 0 for an infinite norm.
+    if (magnitude_bits(factor) == 0 || magnitude_bits(factor) >= INFINITY_BITS) return;
     InQuads rows = InQuads(uvec2(table));
     uint tensor = 0;
     for (uint step = 1u << findMSB(count); step > 0; step /= 2) {
@@ -42,6 +43,7 @@ void main() {
         uint at = first + i * gl_WorkGroupSize.x;
         if (at >= sizes.y) return;
         float g = loaded[i].w * factor;
+        if (HAS_SCALE && magnitude_bits(g * g) >= INFINITY_BITS) continue;
         vec2 moved = loaded[i].yz + vec2(rates[0], rates[1]) * (vec2(g, g * g) - loaded[i].yz);
         vec2 corrected = moved * uintBitsToFloat(sizes.zw);
         float value = loaded[i].x - decay * loaded[i].x - learning_rate * corrected.x / (sqrt_c(corrected.y) + epsilon);

@@ -76,7 +76,8 @@ impl<'a> AdamW<'a> {
     }
 
     /// Multiplies all gradients by one `f32` on the device, to clip them or to take a loss scale out. If it is
-    /// not finite, the step changes nothing.
+    /// 0 or not finite, the step changes nothing. Otherwise an element keeps its value and its moments if the square
+    /// of its scaled gradient is not finite.
     pub fn gradient_scale(self, scale: impl Into<Option<&'a Tensor>>) -> Self {
         Self { gradient_scale: scale.into(), ..self }
     }

@@ -53,7 +53,7 @@ fn on_host(x: &[Array]) -> Vec<Near> {
             .iter()
             .map(|gradient| gradient * scale)
             .enumerate()
-            .filter(|_| scale.is_finite())
+            .filter(|(_, gradient)| scale != 0.0 && (gradient * gradient) <= f32::MAX.into())
         {
             mean.items[i] = BETAS[0] * mean.items[i] + (1.0 - BETAS[0]) * gradient;
             square.items[i] = BETAS[1] * square.items[i] + (1.0 - BETAS[1]) * gradient * gradient;
@@ -101,13 +101,20 @@ pub fn cases(table: &mut Table) {
         on_device,
         on_host,
     );
-    for scale in [f64::NAN, f64::INFINITY] {
+    for scale in [f64::NAN, f64::INFINITY, 0.0] {
         table.approximates(
             format!("steps/skipped-by-{scale}"),
             inputs(scale, [random(F32, [9])]),
             on_device,
             on_host,
         );
+    }
+    let overflowed = [F16, F32].map(|dtype| {
+        random(dtype, [9]).starting_with(&[f64::INFINITY, 1.0, f64::NAN, -f64::INFINITY, 1e30])
+    });
+    for (name, scale) in [("loss-scale", 1.0 / 1024.0), ("clipped", 0.0)] {
+        let name = format!("steps/overflow-{name}");
+        table.approximates(name, inputs(scale, overflowed.clone()), on_device, on_host);
     }
     let step = |adamw: AdamW<'static>, [values, mean, square]: [usize; 3]| {
         move |x: &Tensors| {
