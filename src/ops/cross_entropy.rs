@@ -52,7 +52,7 @@ impl Rows {
         let Some((&count, _)) = logits.shape().split_last().filter(|split| fits(split) && is_index)
         else {
             let reason = format!(
-                "it takes logits [.., classes] and integer targets [..], and got {logits:?} and {targets:?}"
+                "it takes logits [.., classes] and targets [..] in i64, i32 or u32, and got {logits:?} and {targets:?}"
             );
             return Err(Error::invalid(NAME, reason));
         };

@@ -27,7 +27,8 @@ const MAX_SPLITS: usize = 256;
 /// How a tile performs: the GFLOP/s of a full compute unit, and the microseconds of a lone step.
 pub(crate) type Speed = (f32, f32);
 
-/// A lone step waits for its loads, so its time here is for operands that are not all in the cache.
+/// A lone step waits for its loads. For the two larger tiles, which get the long K, its time is for operands
+/// that are not all in the cache.
 const PLAIN: [(Tiling, Speed); 3] = [
     (Tiling::PORTABLE, (272.7, 0.35)),
     (Tiling::plain([128, 64, 16], [8, 8]), (325.8, 0.9)),

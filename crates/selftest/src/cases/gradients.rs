@@ -83,7 +83,7 @@ pub fn cases(table: &mut Table) {
         "targets",
         unlike,
         |x| x[0].cross_entropy(&x[1], CrossEntropyOptions::new()),
-        "integer targets",
+        "in i64, i32 or u32",
     );
 }
 

@@ -29,8 +29,8 @@ impl Tensor {
     /// The backward pass of [`attention`](Self::attention), where `self` is the gradient by its `result`.
     ///
     /// It computes the scores again and stores none, so its memory is linear in the tokens. The sums are
-    /// in `f32`, in an order that is the same from run to run. A mask gets no gradient, and the keys that
-    /// it hides have to be finite. Lengths on the device are not supported.
+    /// in `f32`, in an order that is the same from run to run. A mask gets no gradient, and the keys and
+    /// values that it hides have to be finite. Lengths on the device are not supported.
     ///
     /// ```
     /// use vkiln::{AttentionOptions, Tensor};
