@@ -129,7 +129,7 @@ ROWS = (
     Row("add-f32", passes(3), F32, TORCH, 0.95, (ggml(2620),)),
     # PyTorch's side of this is the plain add.
     Row("six-steps-f32", passes(3), F32, TORCH, 0.95),
-    Row("longest-chain-f32", passes(3), F32, TORCH, 0.95),
+    Row("sixteen-steps-f32", passes(3), F32, TORCH, 0.95),
     Row("sum-f32", passes(1), F32, TORCH, 0.95, (burn(2570),)),
     Row("softmax-f32", passes(2), F32, TORCH, 1.5, (ggml(1780),)),
     Row("layer-norm-f32", passes(2), F32, TORCH, 1.25),

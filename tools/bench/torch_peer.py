@@ -212,7 +212,7 @@ CASES: dict[str, Callable[[], Work]] = {
     "download": partial(transfer, upload=False),
     "add-f32": add,
     "six-steps-f32": add,
-    "longest-chain-f32": add,
+    "sixteen-steps-f32": add,
     "sum-f32": total,
     "softmax-f32": partial(by_row, lambda x: x.softmax(-1)),
     "layer-norm-f32": partial(by_row, lambda x: torch.nn.functional.layer_norm(x, (COLUMNS,))),

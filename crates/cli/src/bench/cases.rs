@@ -64,7 +64,7 @@ pub fn usual() -> Vec<Case> {
         case("download", EXACT, download),
         case("add-f32", F32, add),
         case("six-steps-f32", F32, six_steps),
-        case("longest-chain-f32", F32, longest_chain),
+        case("sixteen-steps-f32", F32, sixteen_steps),
         case("sum-f32", F32, sum),
         case("softmax-f32", F32, softmax),
         case("layer-norm-f32", F32, layer_norm),
@@ -231,7 +231,7 @@ fn six_steps(context: &Context, sizes: &Sizes) -> Result<Measurement> {
 }
 
 /// The same with 16 steps, the most that one dispatch takes.
-fn longest_chain(context: &Context, sizes: &Sizes) -> Result<Measurement> {
+fn sixteen_steps(context: &Context, sizes: &Sizes) -> Result<Measurement> {
     let [a, b] = [1, 2].map(|seed| Random::signed(seed, sizes.elements()));
     let (x, y) = (a.tensor(context, sizes.matrix)?, b.tensor(context, sizes.matrix)?);
     let width = sizes.matrix[1];
