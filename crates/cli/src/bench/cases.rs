@@ -210,35 +210,43 @@ fn by_row(
     Ok(Measurement { timing, rate, error: error_by_row(&operator()?, expected)? })
 }
 
-fn add(context: &Context, sizes: &Sizes) -> Result<Measurement> {
+/// Times an element-wise operator of two matrices. `element` is the same on the host.
+fn binary(
+    context: &Context,
+    sizes: &Sizes,
+    operator: impl Fn(&Tensor, &Tensor) -> Result<Tensor>,
+    element: impl Fn(f64, f64) -> f64,
+) -> Result<Measurement> {
     let [a, b] = [1, 2].map(|seed| Random::signed(seed, sizes.elements()));
     let (x, y) = (a.tensor(context, sizes.matrix)?, b.tensor(context, sizes.matrix)?);
     let width = sizes.matrix[1];
-    let expected = |row| (row * width..(row + 1) * width).map(|i| a.at(i) + b.at(i)).collect();
-    by_row(context, sizes.passes(3), || x.add(&y), expected)
+    let expected =
+        |row| (row * width..(row + 1) * width).map(|i| element(a.at(i), b.at(i))).collect();
+    by_row(context, sizes.passes(3), || operator(&x, &y), expected)
+}
+
+fn add(context: &Context, sizes: &Sizes) -> Result<Measurement> {
+    binary(context, sizes, |x, y| x.add(y), |a, b| a + b)
 }
 
 /// An expression that moves as many bytes as the add.
 fn six_steps(context: &Context, sizes: &Sizes) -> Result<Measurement> {
-    let [a, b] = [1, 2].map(|seed| Random::signed(seed, sizes.elements()));
-    let (x, y) = (a.tensor(context, sizes.matrix)?, b.tensor(context, sizes.matrix)?);
-    let width = sizes.matrix[1];
-    let element =
-        |i| (1.0 / (1.0 + (-(a.at(i) * 2.0 + b.at(i))).exp()) * a.at(i) - 0.25).max(b.at(i));
-    let expected = |row| (row * width..(row + 1) * width).map(element).collect();
-    let steps = || x.expr().mul(2.0).add(&y).sigmoid().mul(&x).sub(0.25).maximum(&y).eval();
-    by_row(context, sizes.passes(3), steps, expected)
+    binary(
+        context,
+        sizes,
+        |x, y| x.expr().mul(2.0).add(y).sigmoid().mul(x).sub(0.25).maximum(y).eval(),
+        |a, b| (1.0 / (1.0 + (-(a * 2.0 + b)).exp()) * a - 0.25).max(b),
+    )
 }
 
 /// The same with 16 steps, the most that one dispatch takes.
 fn sixteen_steps(context: &Context, sizes: &Sizes) -> Result<Measurement> {
-    let [a, b] = [1, 2].map(|seed| Random::signed(seed, sizes.elements()));
-    let (x, y) = (a.tensor(context, sizes.matrix)?, b.tensor(context, sizes.matrix)?);
-    let width = sizes.matrix[1];
-    let element = |i| (0..4).fold(a.at(i), |value, _| (value * 0.5 + b.at(i)).max(0.0) - 0.25);
-    let expected = |row| (row * width..(row + 1) * width).map(element).collect();
-    let steps = || (0..4).fold(x.expr(), |value, _| (value * 0.5 + &y).relu() - 0.25).eval();
-    by_row(context, sizes.passes(3), steps, expected)
+    binary(
+        context,
+        sizes,
+        |x, y| (0..4).fold(x.expr(), |value, _| (value * 0.5 + y).relu() - 0.25).eval(),
+        |a, b| (0..4).fold(a, |value, _| (value * 0.5 + b).max(0.0) - 0.25),
+    )
 }
 
 fn sum(context: &Context, sizes: &Sizes) -> Result<Measurement> {
