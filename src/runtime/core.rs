@@ -47,6 +47,8 @@ pub(crate) struct Core {
     /// The answer of `runtime/start.comp`, which is set before any other kernel runs. Until then
     /// it is true, so that the probe meets the device's own conversions.
     pub packs_halves_exactly: AtomicBool,
+    /// Whether other code has been given one of the streams' semaphores.
+    pub has_exported: AtomicBool,
     /// What the layers above keep for each Context, one value of each type.
     pub extensions: RwLock<Vec<Arc<dyn Any + Send + Sync>>>,
     pub health: Arc<Health>,
@@ -84,6 +86,7 @@ impl Core {
             work_limit: config.work_limit_for(adapter.kind()),
             debug_labels: config.debug_labels || adapter.is_validated(),
             packs_halves_exactly: AtomicBool::new(true),
+            has_exported: AtomicBool::new(false),
             extensions: RwLock::default(),
             health: Arc::new(Health::new(&device)),
             cleanup: CleanupList::default(),
@@ -197,5 +200,8 @@ impl Drop for Core {
         self.caches.compiler.stop();
         // A stream may wait on another's semaphore, so all finish before any is destroyed.
         exit::Drain::drain(self);
+        if *self.has_exported.get_mut() {
+            self.streams().for_each(|stream| stream.queue.outlast_foreign_waits());
+        }
     }
 }

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
 use smallvec::smallvec;
@@ -112,6 +113,7 @@ pub fn export<T: Pod>(buffer: &Buffer<T>) -> Result<ExportedBuffer> {
     let (core, span, stamp) =
         (buffer.context().core(), buffer.span(), claim("export", buffer, None)?);
     core.submit(stamp)?;
+    core.has_exported.store(true, Relaxed);
     Ok(ExportedBuffer {
         buffer: span.storage.raw().handle(),
         offset: span.offset,

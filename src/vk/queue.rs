@@ -160,18 +160,31 @@ impl QueueLease {
                 };
             }
         };
-        match &queue.owners_lock {
-            // Unwinding from here would free what the submission uses. `result` says if it was made.
-            Some(lock) => {
-                let outcome = catch_unwind(AssertUnwindSafe(|| lock.with_lock(&mut submit)));
-                // Dropping the payload could panic again.
-                std::mem::forget(outcome);
-            }
-            None => submit(),
-        }
+        // `result` says if the submission was made.
+        self.with_owners_lock(&mut submit);
         result.map_err(failed("vkQueueSubmit"))?;
         *submissions += 1;
         Ok(*submissions)
+    }
+
+    /// Runs `work`, unless an adopted queue's lock panics first.
+    fn with_owners_lock(&self, work: &mut dyn FnMut()) {
+        let Some(lock) = &self.queue().owners_lock else { return work() };
+        // Unwinding from here would free what a submission uses.
+        let outcome = catch_unwind(AssertUnwindSafe(|| lock.with_lock(work)));
+        // Dropping the payload could panic again.
+        std::mem::forget(outcome);
+    }
+
+    /// Waits until the driver is done with the semaphores that other code's submissions waited for.
+    pub fn outlast_foreign_waits(&self) {
+        if self.device.workarounds.submits_waits_apart {
+            let (queue, _submissions) = (self.queue(), self.queue().submissions.lock());
+            self.with_owners_lock(&mut || {
+                // SAFETY: the queue is locked. After an error nothing is in flight either.
+                let _ = unsafe { self.device.raw.queue_wait_idle(queue.raw) };
+            });
+        }
     }
 
     /// One `vkQueueSubmit`. Its waits also hold back all later ones.

@@ -86,6 +86,25 @@ fn an_exported_semaphore_reaches_its_value_with_no_further_call() {
     assert!(exported.value > 0 && reached == exported.value);
 }
 
+/// lavapipe's crash needs its thread to be held up, so this checks for the wait that prevents it.
+#[test]
+fn an_exported_semaphore_outlasts_the_owners_waits_for_it() {
+    let (device, foreign) = owners_device();
+    let [kept, exported] = [false, true].map(|exports| {
+        let lock = Arc::new(CountingLock::default());
+        let context = adopt(&foreign, lock.clone()).unwrap();
+        let items = Buffer::<u32>::zeros(&context, 1).unwrap();
+        if exports {
+            interop::export(&items).unwrap();
+        }
+        context.synchronize().unwrap();
+        let before = lock.0.load(Relaxed);
+        drop((items, context));
+        lock.0.load(Relaxed) - before
+    });
+    assert_eq!((kept, exported > 0), (0, device.workarounds.submits_waits_apart));
+}
+
 #[test]
 fn a_panic_in_the_owners_lock_frees_nothing_that_is_in_flight() {
     struct Panicking(AtomicUsize);
