@@ -38,6 +38,15 @@ impl Tensor {
         transfer::download(self.contiguous()?.span(), bytes)
     }
 
+    /// Fails as a read-back would if there is a fault behind the elements, such as an index out of range.
+    ///
+    /// It copies nothing, and waits only until the kernels behind them that can fault have run. Call it before an
+    /// update in place whose old values you cannot do without.
+    pub fn check_faults(&self) -> Result<()> {
+        self.context().check_not_capturing("check_faults")?;
+        self.span().suspects().check()
+    }
+
     /// Starts reading the elements back as bytes, and returns a future of them.
     pub fn to_bytes_async(&self) -> Result<Readback<u8>> {
         Readback::start(self.contiguous()?.span(), transfer::decode)

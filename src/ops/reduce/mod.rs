@@ -83,6 +83,18 @@ impl Tensor {
         Reduction::new("sum", codes::REDUCE_SUM, total_type(self.dtype())).run(self, &axes.into())
     }
 
+    /// The [`sum`](Self::sum) of floats as `f32`, for totals that a 16-bit type cannot hold.
+    ///
+    /// ```
+    /// let x = vkiln::Tensor::full(&vkiln::context()?, [3], 60_000.0f32)?.cast(vkiln::DType::F16)?;
+    /// assert_eq!(x.sum_f32(..)?.item::<f32>()?, 180_000.0);
+    /// # Ok::<(), vkiln::Error>(())
+    /// ```
+    pub fn sum_f32(&self, axes: impl Into<Axes>) -> Result<Tensor> {
+        check_float("sum_f32", self)?;
+        Reduction::new("sum", codes::REDUCE_SUM, DType::F32).run(self, &axes.into())
+    }
+
     /// The product over `axes`; 1 over nothing. The types are those of [`sum`](Self::sum).
     pub fn prod(&self, axes: impl Into<Axes>) -> Result<Tensor> {
         Reduction::new("prod", codes::REDUCE_PRODUCT, total_type(self.dtype()))

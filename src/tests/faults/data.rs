@@ -16,6 +16,17 @@ fn on_one_stream_the_bad_result_alone_fails_each_time() {
 }
 
 #[test]
+fn a_check_fails_as_a_read_back_would_and_counts_as_one() {
+    let context = plain();
+    let [bad, good] = [BAD, GOOD].map(|at| look_up(&context, at).add(1).unwrap());
+    good.check_faults().unwrap();
+    (0..2).for_each(|_| assert_fault(bad.check_faults()));
+    context.synchronize().unwrap();
+    bad.copy_from(&good).unwrap();
+    bad.check_faults().unwrap();
+}
+
+#[test]
 fn every_kind_of_read_back_fails() {
     let (context, other) = (plain(), plain());
     let wrong = look_up(&context, BAD).add(1).unwrap();

@@ -187,6 +187,17 @@ pub fn cases(table: &mut Table) {
         let input = random(F32, shape).whole(-9, 9);
         Sum.add(table, format!("each-kernel/{detail}"), input, axes).on_each_kernel();
     }
+    for dtype in [F16, BF16] {
+        let large = [COSTLY[0], COSTLY[5]];
+        for (detail, shape, axes) in ONE_PASS.into_iter().chain(SEVERAL_PASSES).chain(large) {
+            table.computes(
+                format!("sum_f32-{dtype}/{detail}"),
+                [random(dtype, shape).between(0.0, 60_000.0)],
+                move |x| x[0].sum_f32(axes),
+                move |x| reduce(&x[0], axes, F32, |line| Sum.of_line(F32, line)),
+            );
+        }
+    }
     let block = || random(F32, [3, 4, 5, 6]).whole(-9, 9);
     let views: [(_, _, &[isize]); 5] = [
         ("channels-last-pooled", block().stored_as(&[0, 2, 3, 1]), &[2, 3]),
@@ -213,10 +224,12 @@ pub fn cases(table: &mut Table) {
         |x| Sum.on_host(&x[0], &[0, 1]).reshape(&[1, 1, 6]),
     );
     table.mark_slow(&["each-kernel/tall", "sum-bf16", "any-i64", "max-u32", "max-f16", "prod-u8"]);
+    table.mark_slow(&["sum_f32-bf16"]);
     let matrix = |dtype| [random(dtype, [2, 0])];
     table.refuses("max-of-nothing", matrix(F32), |x| x[0].max(1), "hold no element");
     table.refuses("argmin-of-nothing", matrix(F32), |x| x[0].argmin(..), "hold no element");
     table.refuses("mean-of-integers", matrix(I32), |x| x[0].mean(0), "it takes floats");
+    table.refuses("sum_f32-of-integers", matrix(I32), |x| x[0].sum_f32(0), "it takes floats");
     table.refuses("axis-twice", matrix(F32), |x| x[0].sum([1, -1]), "twice");
     table.refuses("axis", matrix(F32), |x| x[0].sum(2), "has no axis 2");
 }
