@@ -102,7 +102,8 @@ impl<F: Element, I: Element, C: CheckpointStrategy> Runs for Autodiff<Vkiln<F, I
             OpsKind::Tracked(node) => {
                 let forms = values.each_ref().map(|value| (value.dtype(), value.shape()));
                 let (result, pullback) = forward(values, true);
-                node.finish(Saved { pullback: Arc::new(pullback), forms }, result)
+                let saved = Saved { pullback: Arc::new(pullback), forms, dtype: result.dtype() };
+                node.finish(saved, result)
             }
         }
     }
@@ -116,6 +117,8 @@ struct Saved<const N: usize> {
     pullback: Arc<dyn Pullback<N>>,
     /// Those of the arguments.
     forms: [(DType, Shape); N],
+    /// The result's. A later operation on two types may give its gradient the other.
+    dtype: DType,
 }
 
 impl<const N: usize> fmt::Debug for Saved<N> {
@@ -129,7 +132,7 @@ impl<F: Element, I: Element, const N: usize> Backward<Vkiln<F, I>, N> for Step {
 
     fn backward(self, ops: Ops<Saved<N>, N>, gradients: &mut Gradients, _: &mut Checkpointer) {
         let (by_result, wanted) = (
-            gradients.consume::<Vkiln<F, I>>(&ops.node),
+            gradients.consume::<Vkiln<F, I>>(&ops.node).cast(ops.state.dtype),
             ops.parents.each_ref().map(Option::is_some),
         );
         let (found, device) = (

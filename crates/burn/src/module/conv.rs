@@ -80,6 +80,7 @@ impl<const N: usize> Convolution<N> {
         weight: VkilnTensor,
         bias: Option<VkilnTensor>,
     ) -> VkilnTensor {
+        let (weight, bias) = (weight.cast_like(&x), bias.map(|bias| bias.cast_like(&x)));
         let side = |(i, axis): (usize, &Spacing)| {
             let (size, kernel) = (x.size(i + 2), weight.size(i + 2));
             self.output_padding.map_or(axis.windows(size, kernel, false), |more| {
@@ -104,6 +105,7 @@ impl<const N: usize> Convolution<N> {
         weight: VkilnTensor,
         gradient: VkilnTensor,
     ) -> VkilnTensor {
+        let weight = weight.cast_like(&gradient);
         gradient.derive(shape.clone(), |gradient| {
             let (gradient, weight, options) =
                 (gradient.channels_last()?, weight.tensor()?, self.options());
@@ -136,6 +138,7 @@ impl<const N: usize> Convolution<N> {
         shape: Shape,
         gradient: VkilnTensor,
     ) -> VkilnTensor {
+        let gradient = gradient.cast_like(&x);
         gradient.derive(shape.clone(), |gradient| {
             let (gradient, x) = (gradient.channels_last()?, x.tensor()?.channels_last()?);
             match self.output_padding {

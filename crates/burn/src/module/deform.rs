@@ -5,7 +5,6 @@ use burn_backend::{Element, TensorMetadata};
 use vkiln::{ConvOptions, DeformConvGradients, Deformation, Epilogue, Result, Tensor};
 
 use super::linear::bias_gradient;
-use crate::tensor::optional;
 use crate::{Vkiln, VkilnTensor};
 
 pub struct Layer {
@@ -18,6 +17,10 @@ pub struct Layer {
 }
 
 impl Layer {
+    fn like_x(&self, operand: &VkilnTensor) -> Result<Tensor> {
+        operand.clone().cast_like(&self.x).tensor()
+    }
+
     /// Hands `apply` the weight, the deformation and the options, as the library takes them.
     fn with_operands<T>(
         &self,
@@ -25,16 +28,17 @@ impl Layer {
     ) -> Result<T> {
         let DeformConvOptions { stride, padding, dilation, weight_groups, offset_groups } =
             self.options;
-        let (offsets, mask) = (self.offset.tensor()?, optional(&self.mask)?);
+        let offsets = self.like_x(&self.offset)?;
+        let mask = self.mask.as_ref().map(|mask| self.like_x(mask)).transpose()?;
         let deformation = Deformation::new(&offsets).mask(mask.as_ref()).groups(offset_groups);
         let options = ConvOptions::new().stride(stride).padding(padding).dilation(dilation);
-        apply(&self.weight.tensor()?, deformation, &options.groups(weight_groups))
+        apply(&self.like_x(&self.weight)?, deformation, &options.groups(weight_groups))
     }
 
     pub fn forward(self) -> VkilnTensor {
         let shape = [self.x.size(0), self.weight.size(0), self.offset.size(2), self.offset.size(3)];
         self.x.derive(shape, |x| {
-            let bias = optional(&self.bias)?;
+            let bias = self.bias.as_ref().map(|bias| self.like_x(bias)).transpose()?;
             self.with_operands(|weight, deformation, options| {
                 x.deform_conv(weight, deformation, options, Epilogue::new().bias(bias.as_ref()))
             })
@@ -46,7 +50,7 @@ impl Layer {
         gradient: VkilnTensor,
     ) -> DeformConv2dBackward<Vkiln<F, I>> {
         let all = self.with_operands(|weight, deformation, options| {
-            gradient.tensor()?.deform_conv_gradients(
+            self.like_x(&gradient)?.deform_conv_gradients(
                 &self.x.tensor()?,
                 weight,
                 deformation,

@@ -38,18 +38,19 @@ fn of_integers(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 }
 
 pub fn linear(x: VkilnTensor, weight: VkilnTensor, bias: Option<VkilnTensor>) -> VkilnTensor {
-    x.derive(matmul_shape(&x, &weight), |x| {
-        let bias = optional(&bias)?;
+    x.derive(matmul_shape(&x, &weight), |rows| {
+        let bias = optional(&bias.map(|bias| bias.cast_like(&x)))?;
         let epilogue = Epilogue::new().bias(bias.as_ref());
         match weight.packed().filter(|_| weight.rank() <= x.rank()) {
-            Some(weights) => x.matmul_weights(&weights?, epilogue),
-            None => x.matmul_with(&weight.tensor()?, epilogue),
+            Some(weights) => rows.matmul_weights(&weights?, epilogue),
+            None => rows.matmul_with(&weight.clone().cast_like(&x).tensor()?, epilogue),
         }
     })
 }
 
 /// One matmul over all rows of the batch.
 pub fn weight_gradient(x: VkilnTensor, gradient: VkilnTensor) -> VkilnTensor {
+    let gradient = gradient.cast_like(&x);
     let width = |tensor: &VkilnTensor| tensor.size(tensor.rank().wrapping_sub(1));
     let rows = x.dims().iter().rev().skip(1).product();
     let matrix = |tensor: &VkilnTensor| tensor.tensor()?.reshape([rows, width(tensor)]);
@@ -63,7 +64,7 @@ pub fn bias_gradient(gradient: &VkilnTensor, kept: usize) -> VkilnTensor {
 }
 
 pub fn cross(a: VkilnTensor, b: VkilnTensor, dim: usize) -> VkilnTensor {
-    let axis = dim as isize;
+    let (axis, b) = (dim as isize, b.cast_like(&a));
     a.derive(broadcast(a.dims(), b.dims()), |a| {
         let b = &b.tensor()?;
         let at = |x: &Tensor, i: usize| x.slice(axis, i % 3..=i % 3).map(|part| part.expr());

@@ -24,9 +24,10 @@ impl<F: Element, I: Element> ModuleOps<Self> for Vkiln<F, I> {
         linear_x_backward(weight, gradient) = linear::linear(gradient, weight.swap_dims(0, 1), None);
         linear_weight_backward(x, gradient) = linear::weight_gradient(x, gradient);
         linear_bias_backward(gradient) = linear::bias_gradient(&gradient, gradient.rank() - 1);
-        layer_norm(x, weight, bias: Option<Value>, epsilon: f64) = x.derive(x.shape(), |x| {
-            let (weight, bias) = (weight.tensor()?, optional(&bias)?);
-            x.layer_norm(-1, NormOptions::new(epsilon as f32).weight(&weight).bias(bias.as_ref()))
+        layer_norm(x, weight, bias: Option<Value>, epsilon: f64) = x.derive(x.shape(), |rows| {
+            let weight = weight.affine_for(&x).tensor()?;
+            let bias = optional(&bias.map(|bias| bias.affine_for(&x)))?;
+            rows.layer_norm(-1, NormOptions::new(epsilon as f32).weight(&weight).bias(bias.as_ref()))
         });
         attention(q, k, v, mask: Option<Value>, bias: Option<Value>, options: AttentionModuleOptions) =
             attention::attention::<Self>([q, k, v], mask, bias, options);

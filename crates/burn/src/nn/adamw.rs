@@ -33,9 +33,12 @@ struct Settings {
 
 /// Burn's [`AdamW`] with the same results and the same record, which updates `f32` parameters in place.
 ///
-/// If any gradient has failed, as when a pass runs out of memory, a step changes neither the model nor its own state,
-/// and `B::sync` returns the error. Other types, `amsgrad` and `cautious_weight_decay` go through Burn's own step,
-/// which needs memory for its results. The fused step keeps the old values if it lacks that for its moments.
+/// If a gradient has failed, for lack of memory or from an index out of range, or if the step itself runs out of memory,
+/// it changes neither the model nor its own state, and `B::sync` returns the error. To know that, it waits for the last
+/// kernel of the pass that takes indices.
+///
+/// Other types, `amsgrad` and `cautious_weight_decay` go through Burn's own step, whose results need memory beside the
+/// old values and moments.
 #[derive(Clone)]
 pub struct FusedAdamW<B: AutodiffBackend> {
     settings: Settings,
@@ -64,31 +67,38 @@ impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> FusedAdamW<B> {
         let clipping = self.settings.grad_clipping.as_ref().map(GradientClippingConfig::init);
         let mut gradients = Gradients { source, clipping, found: HashMap::new() };
         module.visit(&mut gradients);
-        if let Some((device, error)) =
-            gradients.found.values().find_map(|one| Some((one.device(), one.tensor().err()?)))
-        {
-            device.report(&error);
-            gradients.found.clear();
-        }
-        let mut step =
-            Step { optimizer: self, rate, gradients: gradients.found, updates: Vec::new() };
+        let all = Vec::from_iter(gradients.found.values().cloned());
+        let mut step = Step {
+            optimizer: self,
+            rate,
+            gradients: gradients.found,
+            updates: Vec::new(),
+            replacements: Replacements(HashMap::new()),
+            has_failed: all.iter().any(|gradient| gradient.tensor().is_err()),
+        };
         let module = module.map(&mut step);
-        let updates = step.updates;
+        let Step { updates, mut replacements, has_failed, .. } = step;
+        // Last, because this may wait for the backward pass.
+        if !all.iter().all(VkilnTensor::is_sound) || has_failed {
+            return module;
+        }
         let Settings { beta_1, beta_2, epsilon, weight_decay, .. } = self.settings;
         let adamw = vkiln::AdamW::new(rate)
             .betas(beta_1.into(), beta_2.into())
             .epsilon(epsilon.into())
             .weight_decay(weight_decay.into());
-        let Some(updates) = Option::<Vec<_>>::from_iter(updates) else { return module };
         for updates in updates.chunk_by(|a, b| a.device == b.device) {
-            match adamw.step(&Vec::from_iter(updates.iter().map(Update::parameter))) {
-                Ok(()) => self
-                    .records
-                    .extend(updates.iter().map(|update| (update.id, update.record.clone()))),
-                Err(error) => updates[0].device.report(&error),
+            if let Err(error) = adamw.step(&Vec::from_iter(updates.iter().map(Update::parameter))) {
+                updates[0].device.report(&error);
+                return module;
             }
+            self.records.extend(updates.iter().map(|update| (update.id, update.record.clone())));
         }
-        module
+        if replacements.0.is_empty() {
+            return module;
+        }
+        self.records.extend(replacements.0.iter().map(|(id, (_, record))| (*id, record.clone())));
+        module.map(&mut replacements)
     }
 }
 
@@ -156,13 +166,49 @@ impl<B: AutodiffBackend> Update<B> {
     }
 }
 
-/// Gives each parameter and its moments memory of their own, which the fused step then writes.
+/// What Burn's own step has made of the parameters that the fused one does not take.
+struct Replacements<B: AutodiffBackend>(HashMap<ParamId, (VkilnTensor, AdaptorRecord<AdamW, B>)>);
+
+impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> ModuleMapper<B> for Replacements<B> {
+    fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
+        let new = self.0.remove(&param.id);
+        with_values(param, new.map(|(values, _)| |_| leaf(values)))
+    }
+}
+
+/// `param` with its values passed through `change`, if there is one.
+fn with_values<B: AutodiffBackend, const D: usize>(
+    param: Param<Tensor<B, D>>,
+    change: Option<impl FnOnce(Tensor<B::InnerBackend, D>) -> Tensor<B::InnerBackend, D>>,
+) -> Param<Tensor<B, D>> {
+    #[cfg(feature = "distributed")]
+    let is_distributed = param.val().is_distributed();
+    let changed = match change {
+        None => param,
+        Some(change) => {
+            let (id, values, mapper) = param.consume();
+            let is_trained = values.is_require_grad();
+            let values = Tensor::from_inner(change(values.inner()));
+            Param::from_mapped_value(id, values.set_require_grad(is_trained), mapper)
+        }
+    };
+    #[cfg(feature = "distributed")]
+    if is_distributed {
+        // A backward pass uses the mark up, so a step that is not taken has to renew it too.
+        let id = changed.id.val().into();
+        return changed.map(|values| values.set_distributed(id));
+    }
+    changed
+}
+
+/// All of a step that can fail. It changes no value.
 struct Step<'a, B: AutodiffBackend> {
     optimizer: &'a mut FusedAdamW<B>,
     rate: LearningRate,
     gradients: HashMap<ParamId, VkilnTensor>,
-    /// `None` for one that has failed.
-    updates: Vec<Option<Update<B>>>,
+    updates: Vec<Update<B>>,
+    replacements: Replacements<B>,
+    has_failed: bool,
 }
 
 /// `value` with the same elements, and its memory unless making that its own has failed.
@@ -182,33 +228,35 @@ fn writable(value: VkilnTensor) -> (VkilnTensor, Result<vkiln::Tensor>) {
 }
 
 impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> Step<'_, B> {
-    fn update<const D: usize>(
+    /// Takes Burn's own step beside the old values and their state.
+    fn replace<const D: usize>(
         &mut self,
-        param: Param<Tensor<B, D>>,
-        gradient: Option<VkilnTensor>,
-    ) -> Param<Tensor<B, D>> {
-        let Some(gradient) = gradient else { return param };
-        let (id, values, mapper) = param.consume();
-        let is_trained = values.is_require_grad();
-        let values = Tensor::from_inner(self.step(id, values.inner(), gradient));
-        Param::from_mapped_value(id, values.set_require_grad(is_trained), mapper)
+        id: ParamId,
+        values: Tensor<B::InnerBackend, D>,
+        gradient: VkilnTensor,
+    ) {
+        let (FusedAdamW { stock, records, .. }, device) = (&*self.optimizer, values.device());
+        let old = records.get(&id).cloned();
+        let old = old.map(|record| AdamW::to_device(record.into_state::<D>(), &device));
+        let gradient = leaf(gradient.cast(values.dtype()));
+        let (values, state) = stock.step(self.rate, values, gradient, old);
+        let state = state.expect("AdamW has a state after a step");
+        let AdaptiveMomentumState { moment_1, moment_2, max_moment_2, .. } = state.momentum.clone();
+        let mut all = [moment_1, moment_2].into_iter().chain(max_moment_2).chain([values.clone()]);
+        self.has_failed |= all.any(|new| value(new).tensor().is_err());
+        self.replacements.0.insert(id, (value(values), AdaptorRecord::from_state(state)));
     }
 
-    fn step<const D: usize>(
+    /// Gives `values` and their moments memory of their own, which the fused step then writes.
+    fn update<const D: usize>(
         &mut self,
         id: ParamId,
         values: Tensor<B::InnerBackend, D>,
         gradient: VkilnTensor,
     ) -> Tensor<B::InnerBackend, D> {
-        let (FusedAdamW { settings, stock, records }, device) =
-            (&mut *self.optimizer, values.device());
+        let (records, device) = (&mut self.optimizer.records, values.device());
         let state =
             records.remove(&id).map(|record| AdamW::to_device(record.into_state::<D>(), &device));
-        if values.dtype() != DType::F32 || settings.amsgrad || settings.cautious_weight_decay {
-            let (values, state) = stock.step(self.rate, values, leaf(gradient), state);
-            records.extend(state.map(|state| (id, AdaptorRecord::from_state(state))));
-            return values;
-        }
         let zeros = || VkilnTensor::constant(&device, DType::F32, values.shape(), 0.0);
         let (time, moments) = match state.map(|state| state.momentum) {
             Some(AdaptiveMomentumState { time, moment_1, moment_2, .. }) => {
@@ -228,7 +276,8 @@ impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> Step<'_, B> {
         records.extend((time > 0).then(|| (id, record(time))));
         let tensors =
             (|| Some([own.ok()?, gradient.tensor().ok()?, own_first.ok()?, own_second.ok()?]))();
-        self.updates.push(tensors.map(|tensors| Update {
+        self.has_failed |= tensors.is_none();
+        self.updates.extend(tensors.map(|tensors| Update {
             id,
             device,
             tensors,
@@ -241,13 +290,18 @@ impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> Step<'_, B> {
 
 impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> ModuleMapper<B> for Step<'_, B> {
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
-        let gradient = self.gradients.remove(&param.id);
-        #[cfg(feature = "distributed")]
-        if param.val().is_distributed() {
-            // A backward pass uses the mark up, so a step that is not taken has to renew it too.
-            let id = param.id.val().into();
-            return self.update(param, gradient).map(|values| values.set_distributed(id));
-        }
-        self.update(param, gradient)
+        let id = param.id;
+        let gradient = self.gradients.remove(&id).filter(|_| !self.has_failed);
+        let change = gradient.map(|gradient| {
+            |values: Tensor<B::InnerBackend, D>| {
+                let Settings { amsgrad, cautious_weight_decay, .. } = self.optimizer.settings;
+                if values.dtype() == DType::F32 && !amsgrad && !cautious_weight_decay {
+                    return self.update(id, values, gradient);
+                }
+                self.replace(id, values.clone(), gradient);
+                values
+            }
+        });
+        with_values(param, change)
     }
 }

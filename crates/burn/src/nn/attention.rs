@@ -125,8 +125,9 @@ pub(super) fn attend<B: VkilnBackend>(
         })
     });
     let qkv = [heads(&mha.query, query), heads(&mha.key, key), heads(&mha.value, value)];
-    let context: Tensor<B, 4> = tensor(B::run(qkv, |qkv, _| {
-        let call = Call { qkv, visible, causal, dropout, dropout_key };
+    let context: Tensor<B, 4> = tensor(B::run(qkv, |[q, k, v], _| {
+        let [k, v] = [k, v].map(|operand| operand.cast_like(&q));
+        let call = Call { qkv: [q, k, v], visible, causal, dropout, dropout_key };
         let result = call.qkv[0].derive(call.qkv[0].shape(), |_| {
             call.with(|[q, k, v], options| q.attention(k, v, options))
         });

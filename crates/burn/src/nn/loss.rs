@@ -40,7 +40,9 @@ impl<B: VkilnBackend> Fused<CrossEntropyLoss<B>> {
     /// As [`CrossEntropyLoss::forward`]. The loss is summed in `f32`, and has the backend's float type.
     pub fn forward(&self, logits: Tensor<B, 2>, targets: Tensor<B, 1, Int>) -> Tensor<B, 1> {
         if !self.logits || (self.smoothing.is_some() && self.weights.is_some()) {
-            return (**self).forward(logits, targets).cast(B::FloatElem::dtype());
+            let mut stock = (**self).clone();
+            stock.weights = stock.weights.map(|weights| weights.cast(DType::F32));
+            return stock.forward(logits.cast(DType::F32), targets).cast(B::FloatElem::dtype());
         }
         let (options, classes) = (
             CrossEntropyOptions::new().label_smoothing(self.smoothing.unwrap_or(0.0)),
@@ -48,12 +50,12 @@ impl<B: VkilnBackend> Fused<CrossEntropyLoss<B>> {
         );
         let losses: Tensor<B, 1> = tensor(B::run([primitive(logits)], |[logits], _| {
             let losses = logits.derive_as(DType::F32, classes.shape(), |logits| {
-                logits.cross_entropy(&classes.tensor()?, options)
+                logits.cross_entropy(&classes.indices()?, options)
             });
             (losses, move |gradient: &vkiln::Tensor, _| {
                 Ok([Some(gradient.cross_entropy_gradient(
                     &logits.tensor()?,
-                    &classes.tensor()?,
+                    &classes.indices()?,
                     options,
                 )?)])
             })

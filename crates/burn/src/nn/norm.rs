@@ -36,7 +36,8 @@ impl Call {
         &self,
         operator: impl FnOnce(&vkiln::Tensor, NormOptions) -> Result<T>,
     ) -> Result<T> {
-        let (weight, bias) = (optional(&self.affine[0])?, optional(&self.affine[1])?);
+        let affine = self.affine.clone().map(|given| Some(given?.affine_for(&self.input)));
+        let (weight, bias) = (optional(&affine[0])?, optional(&affine[1])?);
         operator(
             &self.input.tensor()?,
             NormOptions::new(self.epsilon as f32).weight(weight.as_ref()).bias(bias.as_ref()),
@@ -151,7 +152,7 @@ impl<B: VkilnBackend> Fused<BatchNorm<B>> {
         };
         let (moved, is_empty) = ([moved(0), moved(1)], x.dims().contains(&0));
         // A pass that fails, or has no elements, leaves the running statistics as they were.
-        if !is_empty && moved.iter().all(|new| value(new.clone()).tensor().is_ok()) {
+        if !is_empty && moved.iter().all(|new| value(new.clone()).is_sound()) {
             running.into_iter().zip(moved).for_each(|(running, new)| running.update(new));
         }
         normalize(Norm::Batch(statistics), input, [Some(gamma), Some(beta)], *epsilon)

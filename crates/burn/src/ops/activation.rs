@@ -9,7 +9,7 @@ use super::prelude::*;
 
 /// `gradient` through a function whose `slope` takes about `steps`.
 fn through(x: Value, gradient: Value, steps: u32, slope: fn(&Expr) -> Expr) -> Value {
-    let dtype = x.dtype();
+    let (dtype, gradient) = (x.dtype(), gradient.cast_like(&x));
     Value::fuse([x, gradient], dtype, steps + 1, move |[x, gradient]| slope(x) * gradient)
 }
 

@@ -23,9 +23,9 @@ impl<F: Element, I: Element> FloatTensorOps<Self> for Vkiln<F, I> {
         float_random(shape: Shape, distribution: Distribution, device: &Device, dtype: FloatDType) =
             Value::random(device, dtype.into(), shape, distribution);
 
-        float_reshape(x, shape: Shape) = x.reshape(shape);
-        float_swap_dims(x, a: usize, b: usize) = x.swap_dims(a, b);
-        float_permute(x, axes: &[usize]) = x.permute(axes);
+        float_reshape(x, shape: Shape) = x.staying_wide(|x| x.reshape(shape));
+        float_swap_dims(x, a: usize, b: usize) = x.staying_wide(|x| x.swap_dims(a, b));
+        float_permute(x, axes: &[usize]) = x.staying_wide(|x| x.permute(axes));
         float_flip(x, axes: &[usize]) = x.flip(axes);
         float_expand(x, shape: Shape) = x.expand(shape);
         float_unfold(x, dim: usize, size: usize, step: usize) = x.unfold(dim, size, step);
@@ -49,7 +49,7 @@ impl<F: Element, I: Element> FloatTensorOps<Self> for Vkiln<F, I> {
         float_sub(a, b) = a.zip(b, |a, b| a.sub(b));
         float_sub_scalar(a, b: Scalar) = a.with(b, |a, b| a.sub(b));
         float_mul(a, b) = a.product(b);
-        float_mul_scalar(a, b: Scalar) = a.scaled(b);
+        float_mul_scalar(a, b: Scalar) = a.staying_wide(|a| a.scaled(b));
         float_div(a, b) = a.quotient(b);
         float_div_scalar(a, b: Scalar) = a.staying_wide(|a| a.with(b, |a, b| a.div(b)));
         float_remainder(a, b) = a.zip(b, |a, b| a.rem_floor(b));

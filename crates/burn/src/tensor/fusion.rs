@@ -41,7 +41,9 @@ impl Step {
             (*count, has_tensor) = (steps.unwrap_or(1), has_tensor || steps.is_some());
         }
         if !has_tensor {
-            arguments[0].store();
+            if let Err(error) = arguments[0].tensor() {
+                return VkilnTensor::new(arguments[0].device(), dtype, shape, Err(error));
+            }
             counts[0] = 0;
         }
         for (i, argument) in arguments.iter().enumerate() {
@@ -154,8 +156,8 @@ impl VkilnTensor {
     /// Floats of two types meet in `f32`, and the result has this one's.
     pub(crate) fn zip(self, other: Self, build: impl Binary) -> Self {
         let dtype = self.dtype();
-        if dtype != other.dtype() && dtype.is_float() && other.dtype().is_float() {
-            let both = [self, other].map(|x| x.cast_beside(DType::F32));
+        if self.is_other_float(&other) {
+            let both = [self, other].map(Self::widened);
             return Self::fuse(both, DType::F32, 1, move |[a, b]| build(a, b)).cast_beside(dtype);
         }
         Self::fuse([self, other], dtype, 1, move |[a, b]| build(a, b))
@@ -166,7 +168,11 @@ impl VkilnTensor {
     }
 
     pub(crate) fn test(self, other: Self, dtype: BoolDType, test: impl Binary) -> Self {
-        Self::fuse([self, other], dtype.into(), 1, move |[a, b]| test(a, b))
+        let both = match self.is_other_float(&other) {
+            true => [self, other].map(|x| x.cast_beside(DType::F32)),
+            false => [self, other],
+        };
+        Self::fuse(both, dtype.into(), 1, move |[a, b]| test(a, b))
     }
 
     pub(crate) fn test_with(self, other: Scalar, dtype: BoolDType, test: impl Binary) -> Self {
@@ -177,6 +183,20 @@ impl VkilnTensor {
 
     pub(crate) fn cast(self, dtype: impl Into<DType>) -> Self {
         self.cast_costing(dtype.into(), 1)
+    }
+
+    fn is_other_float(&self, other: &Self) -> bool {
+        self.dtype() != other.dtype() && self.dtype().is_float() && other.dtype().is_float()
+    }
+
+    /// A later operand, in the float type of an operation's `first`.
+    pub(crate) fn cast_like(self, first: &Self) -> Self {
+        if self.is_other_float(first) { self.cast_beside(first.dtype()) } else { self }
+    }
+
+    /// A norm's weight or bias, which may stay in `f32` beside any `input`.
+    pub(crate) fn affine_for(self, input: &Self) -> Self {
+        if self.dtype() == DType::F32 { self } else { self.cast_like(input) }
     }
 
     /// A cast between floats, before or after another operation. Their registers are all `f32`, so it is no step.
@@ -204,7 +224,7 @@ impl VkilnTensor {
 
     /// `value` where `mask` is true.
     pub(crate) fn mask_where(self, mask: Self, value: Self) -> Self {
-        let dtype = self.dtype();
+        let (dtype, value) = (self.dtype(), value.cast_like(&self));
         Self::fuse([self, mask, value], dtype, 1, |[x, mask, value]| mask.select(value, x))
     }
 

@@ -7,7 +7,7 @@ use vkiln::{Combine, DType, Result, Tensor};
 use super::VkilnTensor;
 
 impl VkilnTensor {
-    fn indices(&self) -> Result<Tensor> {
+    pub(crate) fn indices(&self) -> Result<Tensor> {
         let indices = self.tensor()?;
         if indices.dtype().size() < 4 { indices.cast(DType::I32) } else { Ok(indices) }
     }
@@ -35,7 +35,7 @@ impl VkilnTensor {
         scatter: impl FnOnce(&Tensor, &Tensor, &Tensor) -> Result<()>,
     ) -> Self {
         // First, so that arguments that were put off let go of this tensor.
-        let (indices, values) = (indices.indices(), values.tensor());
+        let (indices, values) = (indices.indices(), values.cast_like(&self).tensor());
         self.update(|x| scatter(x, &indices?, &values?))
     }
 

@@ -89,7 +89,7 @@ impl VkilnTensor {
 
     pub(crate) fn slice_assign(self, slices: &[Slice], value: Self) -> Self {
         // First, so that a value that was put off lets go of this tensor.
-        let value = value.tensor();
+        let value = value.cast_like(&self).tensor();
         self.update(|x| rising(x, slices)?.copy_from(&directed(value?, slices)?))
     }
 
@@ -109,8 +109,8 @@ impl VkilnTensor {
         };
         let shape = first.shape_with(dim, parts.iter().map(|part| part.size(dim)).sum());
         first.view(shape, |_| {
-            let parts = parts.iter().map(Self::tensor).collect::<Result<Vec<_>>>()?;
-            Tensor::concat(&parts, dim as isize)
+            let parts = parts.iter().map(|part| part.clone().cast_like(first).tensor());
+            Tensor::concat(&parts.collect::<Result<Vec<_>>>()?, dim as isize)
         })
     }
 }

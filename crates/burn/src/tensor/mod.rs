@@ -11,12 +11,12 @@ mod layout;
 mod quantized;
 mod random;
 mod reduce;
-mod squares;
+mod unrounded;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use burn_backend::{DType, Scalar, Shape, TensorMetadata};
+use burn_backend::{DType, Distribution, Scalar, Shape, TensorMetadata};
 use parking_lot::Mutex;
 use vkiln::{Context, Error, Result, Tensor};
 
@@ -37,7 +37,7 @@ struct Node {
     is_exposed: bool,
     /// A node is locked before those that it is computed from, and never after.
     state: Mutex<State>,
-    /// The same value in `f32`, where [`squares`] keeps one.
+    /// The same value in `f32`, where [`unrounded`] keeps one.
     unrounded: OnceLock<VkilnTensor>,
 }
 
@@ -45,6 +45,8 @@ enum State {
     Done(Result<Tensor>),
     /// One number throughout.
     Constant(Scalar),
+    /// Random numbers for which there was no memory yet.
+    Undrawn(Distribution),
     Step(fusion::Step),
     /// The sum of a tensor over axes. Burn asks for one at a time, and this collects them.
     Sum(VkilnTensor, reduce::AxisList),
@@ -127,17 +129,23 @@ impl VkilnTensor {
     /// The value, which is computed now if it has been put off.
     pub(crate) fn tensor(&self) -> Result<Tensor> {
         let (node, mut state) = (&*self.0, self.0.state.lock());
-        if let State::Done(value) = &*state {
-            return value.clone();
-        }
+        // These may be parameters, which have to outlive a pass that runs out of memory.
+        let again = match &*state {
+            State::Done(value) => return value.clone(),
+            State::Constant(value) => Some(State::Constant(*value)),
+            State::Undrawn(distribution) => Some(State::Undrawn(*distribution)),
+            State::Dequantized(source) => Some(State::Dequantized(source.clone())),
+            _ => None,
+        };
         let compute = |state| match state {
             State::Done(value) => value,
             State::Constant(value) => {
                 let (context, value) = (node.device.context()?, dtype::number(value));
                 Tensor::full_as(&context, &node.shape, value, dtype::stored(node.dtype)?)
             }
+            State::Undrawn(from) => random::draw(&node.device, node.dtype, &node.shape, from),
             State::Step(step) => step.evaluate(&node.shape),
-            State::Sum(terms, axes) => reduce::sum(&terms.tensor()?, &axes),
+            State::Sum(terms, axes) => reduce::sum(&terms.tensor()?, &axes, node.dtype),
             State::Dequantized(source) => source.floats(node.dtype).tensor(),
             #[cfg(feature = "distributed")]
             State::Submitted(value) => value,
@@ -145,8 +153,16 @@ impl VkilnTensor {
             State::Reduced(all, rank) => all.take(rank, collective::TIMEOUT),
         };
         let value = compute(std::mem::replace(&mut *state, State::Done(Err(Error::Abandoned))));
-        *state = State::Done(value.clone());
+        let lacks_memory = matches!(value, Err(Error::OutOfMemory { .. }));
+        *state = again.filter(|_| lacks_memory).unwrap_or_else(|| State::Done(value.clone()));
         value.inspect_err(|error| node.device.report(error))
+    }
+
+    /// Whether it has a value, with no fault behind it. If not, `sync` will say why.
+    #[cfg(feature = "nn")]
+    pub(crate) fn is_sound(&self) -> bool {
+        let checked = self.tensor().and_then(|tensor| tensor.check_faults());
+        checked.inspect_err(|error| self.device().report(error)).is_ok()
     }
 
     /// The value, in memory that nothing else has.

@@ -4,9 +4,9 @@ use burn_backend::{DType, Distribution, Shape};
 use vkiln::DType::{F32, I64};
 use vkiln::{Error, Generator, Result, Tensor};
 
-use super::VkilnTensor;
+use super::{State, VkilnTensor};
 use crate::VkilnDevice;
-use crate::dtype::BOOL;
+use crate::dtype::{self, BOOL};
 
 /// What Burn's own backends draw integers below, when no distribution is given.
 const DEFAULT_INTEGERS: f64 = 255.0;
@@ -23,6 +23,34 @@ fn integers(generator: &Generator, shape: &[usize], low: f64, high: f64) -> Resu
     bits.rem(count).add(low as i64).eval()
 }
 
+pub(super) fn draw(
+    device: &VkilnDevice,
+    dtype: DType,
+    shape: &[usize],
+    distribution: Distribution,
+) -> Result<Tensor> {
+    let (context, stored) = (device.context()?, dtype::stored(dtype)?);
+    let draw = |generator: &Generator| match (distribution, stored.is_float()) {
+        (Distribution::Bernoulli(chance), _) => generator.bernoulli(shape, chance),
+        (Distribution::Normal(mean, deviation), is_float) => {
+            generator.normal_with(shape, mean, deviation, if is_float { stored } else { F32 })
+        }
+        (Distribution::Default, true) => generator.uniform(shape, stored),
+        (Distribution::Uniform(low, high), true) => {
+            // A range that holds no number of a 16-bit type gives the nearest, as on Burn's own backends.
+            match generator.uniform_in(shape, low..high, stored) {
+                Err(Error::InvalidArgument { .. }) if stored != F32 => {
+                    generator.uniform_in(shape, low..high, F32)
+                }
+                drawn => drawn,
+            }
+        }
+        (Distribution::Default, false) => integers(generator, shape, 0.0, DEFAULT_INTEGERS),
+        (Distribution::Uniform(low, high), false) => integers(generator, shape, low, high),
+    };
+    device.draw(&context, draw)?.cast(stored)
+}
+
 impl VkilnTensor {
     pub(crate) fn random(
         device: &VkilnDevice,
@@ -32,30 +60,9 @@ impl VkilnTensor {
     ) -> Self {
         // A dropout mask is then stored as bytes.
         let drawn = if matches!(distribution, Distribution::Bernoulli(_)) { BOOL } else { dtype };
-        let draw = |generator: &Generator, shape: &[usize], stored: vkiln::DType| match (
-            distribution,
-            stored.is_float(),
-        ) {
-            (Distribution::Bernoulli(chance), _) => generator.bernoulli(shape, chance),
-            (Distribution::Normal(mean, deviation), is_float) => {
-                generator.normal_with(shape, mean, deviation, if is_float { stored } else { F32 })
-            }
-            (Distribution::Default, true) => generator.uniform(shape, stored),
-            (Distribution::Uniform(low, high), true) => {
-                // A range that holds no number of a 16-bit type gives the nearest, as on Burn's own backends.
-                match generator.uniform_in(shape, low..high, stored) {
-                    Err(Error::InvalidArgument { .. }) if stored != F32 => {
-                        generator.uniform_in(shape, low..high, F32)
-                    }
-                    drawn => drawn,
-                }
-            }
-            (Distribution::Default, false) => integers(generator, shape, 0.0, DEFAULT_INTEGERS),
-            (Distribution::Uniform(low, high), false) => integers(generator, shape, low, high),
-        };
-        Self::make(device, drawn, shape, |context, shape, stored| {
-            device.draw(context, |generator| draw(generator, shape, stored))
-        })
-        .cast(dtype)
+        let tensor = Self::with_state(device, drawn, shape, State::Undrawn(distribution));
+        // At once, so that a seed's numbers follow the order of the calls.
+        tensor.store();
+        tensor.cast(dtype)
     }
 }

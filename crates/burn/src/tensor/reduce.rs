@@ -17,8 +17,11 @@ thread_local! {
     static LATEST_SUM: Cell<Weak<Node>> = const { Cell::new(Weak::new()) };
 }
 
-pub(super) fn sum(terms: &Tensor, axes: &[isize]) -> Result<Tensor> {
-    terms.sum(Axes::keep(axes))?.cast(terms.dtype())
+pub(super) fn sum(terms: &Tensor, axes: &[isize], dtype: DType) -> Result<Tensor> {
+    match dtype {
+        DType::F32 => terms.sum_f32(Axes::keep(axes)),
+        _ => terms.sum(Axes::keep(axes))?.cast(terms.dtype()),
+    }
 }
 
 fn order(descending: bool) -> SortOrder {
@@ -46,11 +49,16 @@ impl VkilnTensor {
         self.reduce_as(dtype, dim, reduction)
     }
 
-    /// It is put off, because a broadcast's gradient is a sum over one axis after another.
     pub(crate) fn sum_dim(self, dim: usize) -> Self {
-        if self.dims().get(dim) == Some(&1) && !self.0.is_exposed {
-            return self;
+        match self.dtype() {
+            _ if self.dims().get(dim) == Some(&1) && !self.0.is_exposed => self,
+            DType::F16 => self.sum_dim_as(dim, DType::F32).rounded(),
+            dtype => self.sum_dim_as(dim, dtype),
         }
+    }
+
+    /// It is put off, because a broadcast's gradient is a sum over one axis after another.
+    fn sum_dim_as(self, dim: usize, dtype: DType) -> Self {
         let (terms, mut axes) = match &*self.0.state.lock() {
             State::Sum(terms, axes) if Arc::strong_count(&self.0) == 1 => {
                 (terms.clone(), axes.clone())
@@ -58,7 +66,7 @@ impl VkilnTensor {
             _ => (self.clone(), AxisList::new()),
         };
         // So that no chain of sums and steps grows without end.
-        let (device, dtype, shape) = (self.device().clone(), self.dtype(), self.shape_with(dim, 1));
+        let (device, shape) = (self.device().clone(), self.shape_with(dim, 1));
         drop(self);
         terms.store();
         axes.push(dim as isize);

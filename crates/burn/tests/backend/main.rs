@@ -13,7 +13,9 @@ mod floats;
 mod integers;
 mod layers;
 mod memory;
+mod precision;
 mod quantized;
+mod recovery;
 #[cfg(feature = "nn")]
 mod training;
 mod types;

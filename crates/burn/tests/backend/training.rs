@@ -1,6 +1,6 @@
-//! The fused modules and AdamW against Burn's own, mixed precision, and steps that fail.
+//! The fused modules and AdamW against Burn's own.
 
-use burn::module::{AutodiffModule, ModuleMapper, ModuleVisitor, Param, RunningState};
+use burn::module::{AutodiffModule, ModuleMapper, ModuleVisitor, Param};
 use burn::nn::attention::{self as stock, MultiHeadAttentionConfig, generate_autoregressive_mask};
 use burn::nn::loss::CrossEntropyLossConfig;
 use burn::nn::transformer::{self, TransformerEncoderConfig};
@@ -8,17 +8,17 @@ use burn::nn::*;
 use burn::optim::grad_clipping::GradientClippingConfig;
 use burn::optim::{AdamWConfig, GradientsParams, Optimizer};
 use burn::record::{FullPrecisionSettings, NamedMpkBytesRecorder, Record, Recorder};
-use burn::tensor::{Distribution, FloatDType, activation};
-use burn_vkiln::nn::{self, FusedAdamW, InitFused, MhaInput, TransformerEncoderInput, autocast};
+use burn::tensor::{Distribution, activation};
+use burn_vkiln::nn::{self, FusedAdamW, InitFused, MhaInput, TransformerEncoderInput};
 use vkiln::ContextConfig;
 
 use crate::compare::*;
 
-type Ours = Autodiff<Vkiln>;
-type Theirs = Autodiff<Flex>;
+pub type Ours = Autodiff<Vkiln>;
+pub type Theirs = Autodiff<Flex>;
 
 /// A record as another backend reads it from a file.
-fn carried<B: Backend, C: Backend, R: Record<C>>(record: impl Record<B>) -> R {
+pub fn carried<B: Backend, C: Backend, R: Record<C>>(record: impl Record<B>) -> R {
     let recorder = NamedMpkBytesRecorder::<FullPrecisionSettings>::new();
     let bytes = Recorder::<B>::record(&recorder, record, ()).unwrap();
     Recorder::<C>::load(&recorder, bytes, &Default::default()).unwrap()
@@ -47,7 +47,7 @@ impl<B: burn::tensor::backend::AutodiffBackend> ModuleVisitor<B> for Contents {
     }
 }
 
-fn contents<B: burn::tensor::backend::AutodiffBackend>(
+pub fn contents<B: burn::tensor::backend::AutodiffBackend>(
     module: &impl Module<B>,
     gradients: GradientsParams,
 ) -> Vec<TensorData> {
@@ -57,7 +57,7 @@ fn contents<B: burn::tensor::backend::AutodiffBackend>(
 }
 
 /// The result, the input's gradient, and the module's contents after a pass.
-fn pass<
+pub fn pass<
     B: burn::tensor::backend::AutodiffBackend,
     M: AutodiffModule<B>,
     const D: usize,
@@ -161,6 +161,17 @@ fn losses_and_softmax_are_burns() {
 }
 
 #[test]
+fn targets_may_be_bytes() {
+    let (device, config) = (Default::default(), CrossEntropyLossConfig::new());
+    let [words, bytes] = [DType::I32, DType::U8].map(|dtype| {
+        pass(&config.init_fused::<Ours>(&device), [9, 3], |loss, x, inputs| {
+            loss.forward(x, inputs.ints([9], 0..3).cast(dtype))
+        })
+    });
+    assert_eq!(bytes, words);
+}
+
+#[test]
 fn attentions_memory_in_training_is_linear_in_the_length() {
     let peak = |tokens| {
         let (context, device) = private(ContextConfig::default());
@@ -175,7 +186,7 @@ fn attentions_memory_in_training_is_linear_in_the_length() {
     assert!(long <= 2 * short && long < 1024 * 1024 * 4, "{short} and {long} bytes");
 }
 
-fn train<B: burn::tensor::backend::AutodiffBackend>(
+pub fn train<B: burn::tensor::backend::AutodiffBackend>(
     model: Linear<B>,
     optimizer: &mut impl Optimizer<Linear<B>, B>,
     rows: usize,
@@ -228,151 +239,6 @@ fn adamw_goes_on_from_burns_record_and_burns_from_its() {
             TOLERANCE,
         );
     }
-}
-
-#[test]
-fn a_step_that_runs_out_of_memory_changes_nothing() {
-    let (_, device) = private(ContextConfig::default().memory_limit(1 << 20));
-    let start = LinearConfig::new(4, 300).init::<Ours>(&device);
-    // Until they are read, each copy would draw parameters of its own.
-    contents(&start, GradientsParams::new());
-    Ours::sync(&device).unwrap();
-    let [steady, interrupted] = [&[5, 5][..], &[5, 2000, 5]].map(|batches| {
-        let mut adamw = FusedAdamW::new(&AdamWConfig::new());
-        let step = |model, &rows: &usize| {
-            let model = train(model, &mut adamw, rows);
-            assert_eq!(Ours::sync(&device).is_err(), rows > 5);
-            model
-        };
-        contents(&batches.iter().fold(start.clone(), step), GradientsParams::new())
-    });
-    assert_eq!(interrupted, steady);
-}
-
-#[test]
-fn in_mixed_precision_the_masters_get_f32_gradients_and_statistics() {
-    let device = Default::default();
-    let model = (
-        LinearConfig::new(4, 3).init::<Ours>(&device),
-        BatchNormConfig::new(3).init_fused::<Ours>(&device),
-    );
-    let [full, mixed] = [FloatDType::F32, FloatDType::BF16].map(|dtype| {
-        let model = model
-            .clone()
-            .load_record(carried::<Ours, Ours, _>(model.clone().into_record()))
-            .fork(&device)
-            .map(&mut Inputs::new());
-        pass(&model, [32, 4], |model, x, _| {
-            let (linear, norm) = autocast(model, dtype);
-            let y = norm.forward(linear.forward(x.cast(dtype)));
-            assert_eq!(y.dtype(), dtype.into());
-            y.cast(FloatDType::F32)
-        })
-    });
-    // Each of 32 terms has bf16's 8 bits.
-    assert_alike(&mixed, &full, 0.15);
-}
-
-#[test]
-fn burns_own_norms_in_f16_take_elements_whose_squares_overflow() {
-    fn run<B: Subject>(dtype: FloatDType, first: f32) -> Vec<TensorData> {
-        let device = Default::default();
-        let layer = autocast(&LayerNormConfig::new(4).init::<B>(&device), dtype);
-        let group = GroupNormConfig::new(1, 4).with_affine(false).init::<B>(&device);
-        let leaf = Tensor::<B, 1>::from_floats([first, 1.0, -2.0, 3.0], &device).require_grad();
-        let x = leaf.clone().cast(dtype).reshape([1, 4]);
-        let y = (layer.forward(x.clone()) + group.forward(x)).cast(FloatDType::F32);
-        let loss = (y.clone() * Tensor::from_floats([[0.0, 200.0, -100.0, 50.0]], &device)).sum();
-        [vec![y.into_data()], B::gradients(loss, &[leaf])].concat()
-    }
-    for first in [400.0, 3000.0] {
-        assert_alike(
-            &run::<Ours>(FloatDType::F16, first),
-            &run::<Theirs>(FloatDType::F32, first),
-            4e-3,
-        );
-    }
-}
-
-#[test]
-fn a_range_between_two_f16_numbers_gives_the_nearer() {
-    let x = Tensor::<Vkiln, 1>::random(
-        [9],
-        Distribution::Uniform(0.99999, 1.0),
-        (&VkilnDevice::default(), DType::F16),
-    );
-    assert_eq!(items(x), [1.0; 9]);
-}
-
-#[test]
-fn sixteen_bit_chains_take_no_more_dispatches() {
-    let [full, half] = [FloatDType::F32, FloatDType::BF16].map(|dtype| {
-        let (context, device) = private(ContextConfig::default());
-        let x = Tensor::<Vkiln, 1>::from_floats([0.5, 2.0], &device).cast(dtype);
-        <Vkiln>::sync(&device).unwrap();
-        context.start_profiling().unwrap();
-        let _y = (0..16).fold(x, |x, _| (x * 0.75 + 0.5).tanh());
-        <Vkiln>::sync(&device).unwrap();
-        context.stop_profiling().unwrap().entries().len()
-    });
-    assert!(half <= full && full < 8, "{half} and {full} dispatches");
-}
-
-#[test]
-fn sixteen_bit_steps_take_no_more_dispatches() {
-    let [full, halves @ ..] = [FloatDType::F32, FloatDType::BF16, FloatDType::F16].map(|dtype| {
-        let (context, device) = private(ContextConfig::default());
-        let encoder = TransformerEncoderConfig::new(16, 32, 2, 1).with_dropout(0.0);
-        let mut model = encoder.init::<Ours>(&device).map(&mut Cast(dtype));
-        let mut adam = AdamWConfig::new().init();
-        let x = Tensor::<Ours, 3>::random([2, 16, 16], Distribution::Default, &device).cast(dtype);
-        let mut count = 0;
-        // The first step also makes the parameters and their moments.
-        for _ in 0..2 {
-            context.start_profiling().unwrap();
-            let y = model.forward(transformer::TransformerEncoderInput::new(x.clone()));
-            let gradients = GradientsParams::from_grads(y.square().mean().backward(), &model);
-            model = adam.step(0.01, model, gradients);
-            Ours::sync(&device).unwrap();
-            count = context.stop_profiling().unwrap().entries().len();
-        }
-        count
-    });
-    assert!(halves.iter().all(|&half| half <= full), "{halves:?} and {full} dispatches");
-}
-
-struct Cast(FloatDType);
-
-impl<B: Backend> ModuleMapper<B> for Cast {
-    fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
-        param.map(|values| values.cast(self.0).detach().require_grad())
-    }
-}
-
-#[test]
-fn autocast_takes_new_frozen_and_stateful_modules() {
-    let device = Default::default();
-    let linear = || LinearConfig::new(4, 4).init::<Ours>(&device);
-    let others = (
-        BatchNormConfig::new(3).init(&device),
-        PositionalEncodingConfig::new(4).with_max_sequence_size(3).init(&device),
-    );
-    let model = (
-        linear(),
-        linear().no_grad(),
-        others,
-        RunningState::new(Tensor::<Ours, 2>::from_floats([[1.001]], &device)),
-    );
-    let (first, frozen, (norm, places), _) = autocast(&model, FloatDType::BF16);
-    let x = Inputs::<Ours>::new().floats([2, 3, 4]).cast(FloatDType::BF16);
-    let y = places.forward(norm.forward(frozen.forward(first.forward(x))));
-    assert_eq!(y.dtype(), DType::BF16);
-    let gradients = GradientsParams::from_grads(y.sin().sum().backward(), &model);
-    Ours::sync(&device).unwrap();
-    assert_eq!(gradients.len(), 4);
-    assert_eq!(items(model.3.value()), [1.001]);
-    let mean = model.2.0.running_mean.value_sync();
-    assert!(mean.dtype() == DType::F32 && items(mean).iter().all(|mean| mean.is_normal()));
 }
 
 #[test]

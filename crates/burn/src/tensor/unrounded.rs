@@ -1,8 +1,8 @@
-//! Keeps the squares in a variance from overflowing `f16`.
+//! Keeps a norm's statistics from overflowing `f16`.
 //!
 //! Under `Autodiff`, Burn composes a norm from a square, a mean, an epsilon and a root. The root fits `f16`, but the
-//! steps before it do not once an element is 256 from the mean. So an `f16` square also has its value in `f32`, which
-//! those steps and their gradients read.
+//! steps before it do not once an element is 256 from the mean. Nor does the sum behind a long row's mean. So an `f16`
+//! square or sum also has its value in `f32`, which those steps and their gradients read.
 
 use std::sync::Arc;
 
@@ -20,13 +20,18 @@ impl VkilnTensor {
     }
 
     /// This `f32` value as `f16`, with itself beside it.
-    fn rounded(self) -> Self {
+    pub(super) fn rounded(self) -> Self {
         let rounded = self.clone().cast_beside(DType::F16);
         let _ = rounded.0.unrounded.set(self);
         rounded
     }
 
-    /// For a sum, or a step between it and the root.
+    /// As `f32`, and unrounded if that is kept.
+    pub(super) fn widened(self) -> Self {
+        self.0.unrounded.get().cloned().unwrap_or_else(|| self.cast_beside(DType::F32))
+    }
+
+    /// For a view, a sum, or a step between that and the root.
     pub(crate) fn staying_wide(self, operator: impl FnOnce(Self) -> Self) -> Self {
         match self.0.unrounded.get().cloned() {
             Some(wide) => {
