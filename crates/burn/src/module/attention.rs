@@ -19,6 +19,7 @@ where
     B: Backend<FloatTensorPrimitive = VkilnTensor, BoolTensorPrimitive = VkilnTensor>,
 {
     let [keys, values] = [keys, values].map(|operand| operand.cast_like(&queries));
+    let bias = bias.map(|bias| bias.f32_or_like(&queries));
     // The fused kernel does not cap its scores.
     if options.softcap.is_some() {
         return attention_fallback::<B>(queries, keys, values, mask, bias, options);

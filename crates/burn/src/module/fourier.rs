@@ -18,6 +18,7 @@ pub fn forward(x: VkilnTensor, dim: usize, len: Option<usize>) -> (VkilnTensor, 
 
 pub fn inverse([real, imaginary]: [VkilnTensor; 2], dim: usize, len: Option<usize>) -> VkilnTensor {
     let (len, axis) = (len.unwrap_or(2 * real.size(dim).saturating_sub(1)), dim as isize);
+    let imaginary = imaginary.cast_like(&real);
     real.derive(real.shape_with(dim, len), |real| {
         let spectrum = Tensor::stack(&[real, &imaginary.tensor()?], -1)?.transpose(axis, -2)?;
         let signal = spectrum.fourier(FourierOptions::new(len).inverse(true).one_sided(true))?;

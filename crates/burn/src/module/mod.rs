@@ -25,8 +25,8 @@ impl<F: Element, I: Element> ModuleOps<Self> for Vkiln<F, I> {
         linear_weight_backward(x, gradient) = linear::weight_gradient(x, gradient);
         linear_bias_backward(gradient) = linear::bias_gradient(&gradient, gradient.rank() - 1);
         layer_norm(x, weight, bias: Option<Value>, epsilon: f64) = x.derive(x.shape(), |rows| {
-            let weight = weight.affine_for(&x).tensor()?;
-            let bias = optional(&bias.map(|bias| bias.affine_for(&x)))?;
+            let weight = weight.f32_or_like(&x).tensor()?;
+            let bias = optional(&bias.map(|bias| bias.f32_or_like(&x)))?;
             rows.layer_norm(-1, NormOptions::new(epsilon as f32).weight(&weight).bias(bias.as_ref()))
         });
         attention(q, k, v, mask: Option<Value>, bias: Option<Value>, options: AttentionModuleOptions) =

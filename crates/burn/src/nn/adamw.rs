@@ -12,7 +12,7 @@ use burn_optim::{
 use burn_tensor::Tensor;
 use hashbrown::HashMap;
 use serde::Deserialize;
-use vkiln::{AdamWParameter, Result};
+use vkiln::AdamWParameter;
 
 use crate::differentiable::{leaf, value};
 use crate::{VkilnBackend, VkilnDevice, VkilnTensor};
@@ -212,19 +212,16 @@ struct Step<'a, B: AutodiffBackend> {
 }
 
 /// `value` with the same elements, and its memory unless making that its own has failed.
-fn writable(value: VkilnTensor) -> (VkilnTensor, Result<vkiln::Tensor>) {
-    let (device, shape, old) = (value.device().clone(), value.shape(), value.tensor());
+fn writable(value: VkilnTensor) -> (VkilnTensor, Option<vkiln::Tensor>) {
+    let Ok(old) = value.tensor() else { return (value, None) };
+    let (device, shape) = (value.device().clone(), value.shape());
     drop(value);
-    let own = match &old {
-        Ok(old) if !(old.is_exclusive() && old.is_contiguous()) => {
-            old.duplicate().and_then(|copy| copy.contiguous())
-        }
-        _ => old.clone(),
+    let own = match old.is_exclusive() && old.is_contiguous() {
+        true => Ok(old.clone()),
+        false => old.duplicate().and_then(|copy| copy.contiguous()),
     };
-    (
-        VkilnTensor::new(&device, DType::F32, shape, own.clone().or(old)),
-        own.inspect_err(|error| device.report(error)),
-    )
+    let own = own.inspect_err(|error| device.report(error)).ok();
+    (VkilnTensor::new(&device, DType::F32, shape, Ok(own.clone().unwrap_or(old))), own)
 }
 
 impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> Step<'_, B> {
@@ -235,16 +232,31 @@ impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> Step<'_, B> {
         values: Tensor<B::InnerBackend, D>,
         gradient: VkilnTensor,
     ) {
-        let (FusedAdamW { stock, records, .. }, device) = (&*self.optimizer, values.device());
-        let old = records.get(&id).cloned();
-        let old = old.map(|record| AdamW::to_device(record.into_state::<D>(), &device));
-        let gradient = leaf(gradient.cast(values.dtype()));
-        let (values, state) = stock.step(self.rate, values, gradient, old);
-        let state = state.expect("AdamW has a state after a step");
-        let AdaptiveMomentumState { moment_1, moment_2, max_moment_2, .. } = state.momentum.clone();
-        let mut all = [moment_1, moment_2].into_iter().chain(max_moment_2).chain([values.clone()]);
-        self.has_failed |= all.any(|new| value(new).tensor().is_err());
-        self.replacements.0.insert(id, (value(values), AdaptorRecord::from_state(state)));
+        let (old, gradient) = (self.state(id, &values), leaf(gradient.cast(values.dtype())));
+        let (values, state) = self.optimizer.stock.step(self.rate, values, gradient, old);
+        let mut state = state.expect("AdamW has a state after a step");
+        // Computed now, and with nothing beside them that is still put off and could fail later.
+        let mut stored = |new: Tensor<B::InnerBackend, D>| {
+            let new = value(new);
+            self.has_failed |= new.tensor().is_err();
+            new.derive(new.shape(), |tensor| Ok(tensor.clone()))
+        };
+        let moments = &mut state.momentum;
+        let all = [&mut moments.moment_1, &mut moments.moment_2];
+        for moment in all.into_iter().chain(&mut moments.max_moment_2) {
+            *moment = leaf(stored(moment.clone()));
+        }
+        self.replacements.0.insert(id, (stored(values), AdaptorRecord::from_state(state)));
+    }
+
+    /// A copy of a parameter's state, on the device of its `values`.
+    fn state<const D: usize>(
+        &self,
+        id: ParamId,
+        values: &Tensor<B::InnerBackend, D>,
+    ) -> Option<AdamWState<B::InnerBackend, D>> {
+        let record = self.optimizer.records.get(&id)?.clone();
+        Some(AdamW::to_device(record.into_state(), &values.device()))
     }
 
     /// Gives `values` and their moments memory of their own, which the fused step then writes.
@@ -254,9 +266,7 @@ impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> Step<'_, B> {
         values: Tensor<B::InnerBackend, D>,
         gradient: VkilnTensor,
     ) -> Tensor<B::InnerBackend, D> {
-        let (records, device) = (&mut self.optimizer.records, values.device());
-        let state =
-            records.remove(&id).map(|record| AdamW::to_device(record.into_state::<D>(), &device));
+        let (state, device) = (self.state(id, &values), values.device());
         let zeros = || VkilnTensor::constant(&device, DType::F32, values.shape(), 0.0);
         let (time, moments) = match state.map(|state| state.momentum) {
             Some(AdaptiveMomentumState { time, moment_1, moment_2, .. }) => {
@@ -264,6 +274,13 @@ impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> Step<'_, B> {
             }
             None => (0, [zeros(), zeros()]),
         };
+        // Moving or casting them may have failed, and then the record is all there is of them.
+        if moments.iter().any(|moment| moment.tensor().is_err()) {
+            self.has_failed = true;
+            return values;
+        }
+        let records = &mut self.optimizer.records;
+        records.remove(&id);
         let ((values, own), [(first, own_first), (second, own_second)]) =
             (writable(value(values)), moments.map(writable));
         let record = |time| {
@@ -274,8 +291,7 @@ impl<B: AutodiffBackend<InnerBackend: VkilnBackend>> Step<'_, B> {
             )))
         };
         records.extend((time > 0).then(|| (id, record(time))));
-        let tensors =
-            (|| Some([own.ok()?, gradient.tensor().ok()?, own_first.ok()?, own_second.ok()?]))();
+        let tensors = (|| Some([own?, gradient.tensor().ok()?, own_first?, own_second?]))();
         self.has_failed |= tensors.is_none();
         self.updates.extend(tensors.map(|tensors| Update {
             id,

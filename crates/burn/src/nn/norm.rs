@@ -36,7 +36,7 @@ impl Call {
         &self,
         operator: impl FnOnce(&vkiln::Tensor, NormOptions) -> Result<T>,
     ) -> Result<T> {
-        let affine = self.affine.clone().map(|given| Some(given?.affine_for(&self.input)));
+        let affine = self.affine.clone().map(|given| Some(given?.f32_or_like(&self.input)));
         let (weight, bias) = (optional(&affine[0])?, optional(&affine[1])?);
         operator(
             &self.input.tensor()?,

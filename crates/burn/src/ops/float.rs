@@ -23,9 +23,9 @@ impl<F: Element, I: Element> FloatTensorOps<Self> for Vkiln<F, I> {
         float_random(shape: Shape, distribution: Distribution, device: &Device, dtype: FloatDType) =
             Value::random(device, dtype.into(), shape, distribution);
 
-        float_reshape(x, shape: Shape) = x.staying_wide(|x| x.reshape(shape));
-        float_swap_dims(x, a: usize, b: usize) = x.staying_wide(|x| x.swap_dims(a, b));
-        float_permute(x, axes: &[usize]) = x.staying_wide(|x| x.permute(axes));
+        float_reshape(x, shape: Shape) = x.viewed(|x| x.reshape(shape.clone()));
+        float_swap_dims(x, a: usize, b: usize) = x.viewed(|x| x.swap_dims(a, b));
+        float_permute(x, axes: &[usize]) = x.viewed(|x| x.permute(axes));
         float_flip(x, axes: &[usize]) = x.flip(axes);
         float_expand(x, shape: Shape) = x.expand(shape);
         float_unfold(x, dim: usize, size: usize, step: usize) = x.unfold(dim, size, step);
@@ -47,9 +47,9 @@ impl<F: Element, I: Element> FloatTensorOps<Self> for Vkiln<F, I> {
         float_add(a, b) = a.zip(b, |a, b| a.add(b));
         float_add_scalar(a, b: Scalar) = a.staying_wide(|a| a.with(b, |a, b| a.add(b)));
         float_sub(a, b) = a.zip(b, |a, b| a.sub(b));
-        float_sub_scalar(a, b: Scalar) = a.with(b, |a, b| a.sub(b));
+        float_sub_scalar(a, b: Scalar) = a.staying_wide(|a| a.with(b, |a, b| a.sub(b)));
         float_mul(a, b) = a.product(b);
-        float_mul_scalar(a, b: Scalar) = a.staying_wide(|a| a.scaled(b));
+        float_mul_scalar(a, b: Scalar) = a.times(b);
         float_div(a, b) = a.quotient(b);
         float_div_scalar(a, b: Scalar) = a.staying_wide(|a| a.with(b, |a, b| a.div(b)));
         float_remainder(a, b) = a.zip(b, |a, b| a.rem_floor(b));
@@ -75,7 +75,7 @@ impl<F: Element, I: Element> FloatTensorOps<Self> for Vkiln<F, I> {
         float_lower_equal_elem(a, b: Scalar, to: BoolDType) = a.test_with(b, to, |a, b| a.le(b));
 
         float_sum(x) = x.reduce(None, Tensor::sum);
-        float_sum_dim(x, dim: usize) = x.staying_wide(|x| x.sum_dim(dim));
+        float_sum_dim(x, dim: usize) = x.totalled(|x| x.sum_dim(dim));
         float_prod(x) = x.reduce(None, Tensor::prod);
         float_prod_dim(x, dim: usize) = x.reduce(Some(dim), Tensor::prod);
         float_max(x) = x.reduce(None, Tensor::max);
@@ -83,7 +83,7 @@ impl<F: Element, I: Element> FloatTensorOps<Self> for Vkiln<F, I> {
         float_min(x) = x.reduce(None, Tensor::min);
         float_min_dim(x, dim: usize) = x.reduce(Some(dim), Tensor::min);
         float_mean(x) = x.reduce(None, Tensor::mean);
-        float_mean_dim(x, dim: usize) = x.staying_wide(|x| x.reduce(Some(dim), Tensor::mean));
+        float_mean_dim(x, dim: usize) = x.totalled(|x| x.reduce(Some(dim), Tensor::mean));
         float_any(x, to: BoolDType) = x.cast(to).reduce(None, Tensor::any);
         float_any_dim(x, dim: usize, to: BoolDType) = x.cast(to).reduce(Some(dim), Tensor::any);
         float_all(x, to: BoolDType) = x.cast(to).reduce(None, Tensor::all);

@@ -194,8 +194,8 @@ impl VkilnTensor {
         if self.is_other_float(first) { self.cast_beside(first.dtype()) } else { self }
     }
 
-    /// A norm's weight or bias, which may stay in `f32` beside any `input`.
-    pub(crate) fn affine_for(self, input: &Self) -> Self {
+    /// A norm's weight or bias, or attention's, which may stay in `f32` beside any `input`.
+    pub(crate) fn f32_or_like(self, input: &Self) -> Self {
         if self.dtype() == DType::F32 { self } else { self.cast_like(input) }
     }
 

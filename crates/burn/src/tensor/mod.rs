@@ -38,7 +38,7 @@ struct Node {
     /// A node is locked before those that it is computed from, and never after.
     state: Mutex<State>,
     /// The same value in `f32`, where [`unrounded`] keeps one.
-    unrounded: OnceLock<VkilnTensor>,
+    unrounded: OnceLock<unrounded::Unrounded>,
 }
 
 enum State {

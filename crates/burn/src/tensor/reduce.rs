@@ -52,7 +52,7 @@ impl VkilnTensor {
     pub(crate) fn sum_dim(self, dim: usize) -> Self {
         match self.dtype() {
             _ if self.dims().get(dim) == Some(&1) && !self.0.is_exposed => self,
-            DType::F16 => self.sum_dim_as(dim, DType::F32).rounded(),
+            DType::F16 => self.sum_dim_as(dim, DType::F32).rounded_total(),
             dtype => self.sum_dim_as(dim, dtype),
         }
     }

@@ -170,6 +170,32 @@ fn burns_own_group_norm_in_f16_takes_groups_whose_sums_overflow() {
 }
 
 #[test]
+fn views_of_a_stored_f16_square_share_its_memory() {
+    let (context, device) = private(ContextConfig::default());
+    let square =
+        Tensor::<Vkiln, 2>::from_floats([[300.0; 64]; 64], &device).cast(DType::F16).square();
+    <Vkiln>::sync(&device).unwrap();
+    let before = context.memory_stats().in_use;
+    let flat = square.clone().reshape([1, 4096]);
+    <Vkiln>::sync(&device).unwrap();
+    assert_eq!(context.memory_stats().in_use, before);
+    assert_eq!(items(flat.mean_dim(1).sqrt()), [300.0]);
+}
+
+#[test]
+fn operations_without_a_gradient_take_two_float_types_too() {
+    let [full, mixed] = [FloatDType::F32, FloatDType::BF16].map(|dtype| {
+        let inputs = Inputs::<Vkiln>::new();
+        let [a, b] = [(); 2].map(|()| inputs.between([1, 1, 3, 3], -0.5, 0.5));
+        let (b, options) = (b.cast(dtype), Default::default());
+        let attended =
+            module::attention(a.clone(), b.clone(), b.clone(), None, Some(b.clone()), options);
+        [attended, burn::tensor::signal::irfft(a, b, 3, None)].map(Tensor::into_data)
+    });
+    assert_alike(&mixed, &full, BF16_TOLERANCE);
+}
+
+#[test]
 fn a_loss_with_weights_and_smoothing_is_summed_in_f32() {
     let (_, device) = private(Default::default());
     let config = CrossEntropyLossConfig::new().with_smoothing(Some(0.1));

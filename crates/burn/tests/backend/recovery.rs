@@ -1,5 +1,6 @@
 //! Passes and steps that fail, after which training goes on as if they had not been.
 
+use burn::module::Param;
 use burn::nn::loss::CrossEntropyLossConfig;
 use burn::nn::*;
 use burn::optim::{AdamWConfig, GradientsParams, Optimizer};
@@ -72,6 +73,54 @@ fn a_step_that_runs_out_of_memory_changes_nothing() {
         assert!(Ours::sync(&device).unwrap_err().to_string().contains("out of memory"));
         assert!(Optimizer::<Linear<Ours>, Ours>::to_record(&adamw).is_empty());
         assert_eq!(weights(&model), before);
+    }
+}
+
+/// Positive gradients. Those of `f16` come from a sum, as a bias's do.
+fn positive(param: &Param<Tensor<Ours, 1>>, dtype: DType) -> GradientsParams {
+    let gradient = Tensor::<Vkiln, 1>::from_floats([1.0], &param.device()).cast(dtype);
+    let mut gradients = GradientsParams::new();
+    let gradient = match dtype {
+        DType::F16 => gradient.expand([2, param.dims()[0]]).sum_dim(0).squeeze_dim(0),
+        _ => gradient.expand(param.dims()),
+    };
+    gradients.register(param.id, gradient);
+    gradients
+}
+
+#[test]
+fn however_little_memory_is_free_a_step_is_whole_or_nothing_and_the_next_one_works() {
+    const LEN: usize = 1 << 15;
+    type Model = Param<Tensor<Ours, 1>>;
+    let (context, device) = private(ContextConfig::default().memory_limit(4 << 20));
+    // The last has the moments of a step by Burn's optimiser, which take the gradient's type.
+    let cases = [(DType::F32, None), (DType::F16, None), (DType::F32, Some(DType::BF16))];
+    for (dtype, earlier) in cases {
+        let outcomes = Vec::from_iter((0..16).map(|free| {
+            let mut model: Model = Param::from_tensor(Tensor::ones([LEN], (&device, dtype)));
+            let mut adamw = FusedAdamW::new(&AdamWConfig::new());
+            if let Some(earlier) = earlier {
+                let (mut stock, gradients) = (AdamWConfig::new().init(), positive(&model, earlier));
+                model = stock.step(0.1, model, gradients);
+                adamw = Optimizer::<Model, Ours>::load_record(adamw, stock.to_record());
+            }
+            // Reading would give a constant its memory.
+            let before = earlier.map_or(1.0, |_| items(model.val())[0]);
+            let gradients = positive(&model, dtype);
+            Ours::sync(&device).unwrap();
+            let block = || vkiln::Tensor::empty(&context, [LEN], vkiln::DType::F16).ok();
+            let mut ballast = Vec::from_iter(std::iter::from_fn(block));
+            ballast.truncate(ballast.len() - free);
+            let model = adamw.step(0.1, model, gradients);
+            let is_taken = Ours::sync(&device).is_ok();
+            drop(ballast);
+            let (after, gradients) = (items(model.val())[0], positive(&model, dtype));
+            let next = items(adamw.step(0.1, model, gradients).val())[0];
+            Ours::sync(&device).unwrap();
+            assert!(is_taken == (after < before) && next < after, "{dtype:?} with {free} free");
+            is_taken
+        }));
+        assert!(!outcomes[0] && outcomes[15], "{dtype:?}: {outcomes:?}");
     }
 }
 
