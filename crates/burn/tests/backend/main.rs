@@ -13,8 +13,10 @@ mod floats;
 mod integers;
 mod layers;
 mod memory;
+#[cfg(feature = "nn")]
 mod precision;
 mod quantized;
+#[cfg(feature = "nn")]
 mod recovery;
 #[cfg(feature = "nn")]
 mod training;
