@@ -5,6 +5,7 @@ use burn_backend::{Element, TensorMetadata};
 use vkiln::{ConvOptions, DeformConvGradients, Deformation, Epilogue, Result, Tensor};
 
 use super::linear::bias_gradient;
+use crate::tensor::optional;
 use crate::{Vkiln, VkilnTensor};
 
 pub struct Layer {
@@ -28,8 +29,8 @@ impl Layer {
     ) -> Result<T> {
         let DeformConvOptions { stride, padding, dilation, weight_groups, offset_groups } =
             self.options;
-        let offsets = self.like_x(&self.offset)?;
-        let mask = self.mask.as_ref().map(|mask| self.like_x(mask)).transpose()?;
+        // These keep their own types, since a position needs its digits.
+        let (offsets, mask) = (self.offset.tensor()?, optional(&self.mask)?);
         let deformation = Deformation::new(&offsets).mask(mask.as_ref()).groups(offset_groups);
         let options = ConvOptions::new().stride(stride).padding(padding).dilation(dilation);
         apply(&self.like_x(&self.weight)?, deformation, &options.groups(weight_groups))

@@ -196,6 +196,18 @@ fn operations_without_a_gradient_take_two_float_types_too() {
 }
 
 #[test]
+fn f32_offsets_keep_their_digits_beside_a_bf16_image() {
+    let device = Default::default();
+    let image = Tensor::<Vkiln, 1, Int>::arange(-200..2, &device).float().reshape([1, 1, 1, 202]);
+    let weight = Tensor::<Vkiln, 4>::ones([1; 4], &device).cast(DType::BF16);
+    // bf16 has no number between 200 and 201.
+    let offsets = Tensor::from_floats([[[[0.0]], [[200.25]]]], &device);
+    let options = DeformConvOptions::new([1, 202], [0; 2], [1; 2], 1, 1);
+    let y = module::deform_conv2d(image.cast(DType::BF16), offsets, weight, None, None, options);
+    assert_eq!(items(y), [0.25]);
+}
+
+#[test]
 fn a_loss_with_weights_and_smoothing_is_summed_in_f32() {
     let (_, device) = private(Default::default());
     let config = CrossEntropyLossConfig::new().with_smoothing(Some(0.1));
